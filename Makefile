@@ -16,7 +16,7 @@ SOAK     ?= 30m
 TAGS := guest,hardware,rbd
 
 # Packages whose tests run inside a guest, in one boot of each kernel.
-GUEST_SUITES ?= ./cm/dm ./tests/lab ./tests/e2e ./backing ./srp/rdma ./internal/initiator
+GUEST_SUITES ?= ./cm/dm ./tests/lab ./tests/e2e ./backing ./srp/rdma ./internal/host/initiator
 # Their tests of commands, which run on the newest kernel alone.
 COMMAND_TESTS := ^Test(Bench|FioIsHeld|Doctor|Import|Probe|Top)
 # Packages whose tests run on the host, and boot guests or simulators of their own.

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/allocs"
 	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/allocs"
 )
 
 func eventually(tb testing.TB, condition func() bool) {

@@ -3,7 +3,7 @@ package scsi_test
 import (
 	"testing"
 
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 )
 

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 )
 

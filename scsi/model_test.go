@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 )
 
 // copyOfList is EXTENDED COPY with any list.

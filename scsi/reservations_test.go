@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/srptd/srptd/internal/faultstore"
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/faultstore"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 )
 

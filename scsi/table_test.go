@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 )
 

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/srptest"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/srptest"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/wire"
 )

@@ -13,9 +13,9 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/allocs"
-	"github.com/srptd/srptd/internal/scsitest"
-	"github.com/srptd/srptd/internal/srptest"
+	"github.com/srptd/srptd/internal/testing/allocs"
+	"github.com/srptd/srptd/internal/testing/scsitest"
+	"github.com/srptd/srptd/internal/testing/srptest"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/wire"

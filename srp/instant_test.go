@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/srptd/srptd/internal/srptest"
 	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/srptest"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/wire"
 )

@@ -4,9 +4,9 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/memfabric"
-	"github.com/srptd/srptd/internal/srptest"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/memfabric"
+	"github.com/srptd/srptd/internal/testing/srptest"
 	"github.com/srptd/srptd/srp"
 )
 

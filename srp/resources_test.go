@@ -3,10 +3,10 @@ package srp_test
 import (
 	"testing"
 
-	"github.com/srptd/srptd/internal/faultstore"
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/memfabric"
-	"github.com/srptd/srptd/internal/srptest"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/faultstore"
+	"github.com/srptd/srptd/internal/testing/memfabric"
+	"github.com/srptd/srptd/internal/testing/srptest"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/internal/pages"

@@ -11,8 +11,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/srptd/srptd/internal/memfabric"
-	"github.com/srptd/srptd/internal/srptest"
+	"github.com/srptd/srptd/internal/testing/memfabric"
+	"github.com/srptd/srptd/internal/testing/srptest"
 )
 
 var measureScale = flag.Bool("crowd", false, "print the cost of 100 and of 1,000 channels and disks")

@@ -3,9 +3,9 @@ package srp_test
 import (
 	"testing"
 
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/memfabric"
-	"github.com/srptd/srptd/internal/srptest"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/memfabric"
+	"github.com/srptd/srptd/internal/testing/srptest"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/wire"
 )

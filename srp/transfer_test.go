@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/srptd/srptd/internal/faultstore"
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/srptest"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/faultstore"
+	"github.com/srptd/srptd/internal/testing/srptest"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/wire"

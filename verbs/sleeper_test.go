@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/srptd/srptd/internal/allocs"
+	"github.com/srptd/srptd/internal/testing/allocs"
 )
 
 // A sleep that is wrongly not ended hangs these tests.

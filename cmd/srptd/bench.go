@@ -15,9 +15,9 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/load"
-	"github.com/srptd/srptd/internal/probe"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/host/load"
+	"github.com/srptd/srptd/internal/host/probe"
 	"github.com/srptd/srptd/srp/wire"
 )
 

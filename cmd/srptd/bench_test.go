@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/srptd/srptd/internal/probe"
+	"github.com/srptd/srptd/internal/host/probe"
 )
 
 func TestBenchReadsItsFlags(t *testing.T) {

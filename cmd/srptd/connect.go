@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/srptd/srptd/internal/addtarget"
-	"github.com/srptd/srptd/internal/connect"
+	"github.com/srptd/srptd/internal/host/addtarget"
+	"github.com/srptd/srptd/internal/host/connect"
 )
 
 func newConnectCommand() *cobra.Command {

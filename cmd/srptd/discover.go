@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/srptd/srptd/cm/dm"
-	"github.com/srptd/srptd/internal/addtarget"
+	"github.com/srptd/srptd/internal/host/addtarget"
 )
 
 func newDiscoverCommand() *cobra.Command {

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/cm/dm"
-	"github.com/srptd/srptd/internal/addtarget"
+	"github.com/srptd/srptd/internal/host/addtarget"
 )
 
 func TestDiscoverPrintsAFileForConnect(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/doctor"
+	"github.com/srptd/srptd/internal/cli/doctor"
 )
 
 func newDoctorCommand() *cobra.Command {

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/srptd/srptd/config"
-	"github.com/srptd/srptd/internal/importer"
+	"github.com/srptd/srptd/internal/cli/importer"
 )
 
 func newImportCommand() *cobra.Command {

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/srptd/srptd/config"
-	"github.com/srptd/srptd/internal/doctest"
+	"github.com/srptd/srptd/internal/testing/doctest"
 )
 
 const sourceRoot = "../.."

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/probe"
+	"github.com/srptd/srptd/internal/host/probe"
 )
 
 func newProbeCommand() *cobra.Command {

@@ -12,10 +12,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/srptd/srptd/config"
-	"github.com/srptd/srptd/internal/addtarget"
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/probe"
+	"github.com/srptd/srptd/internal/host/addtarget"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/host/probe"
 )
 
 // probeFlags are those of every command that logs in by itself.

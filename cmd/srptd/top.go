@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/srptd/srptd/internal/top"
+	"github.com/srptd/srptd/internal/cli/top"
 )
 
 // leastInterval keeps top from loading the pollers, each of which answers every status.

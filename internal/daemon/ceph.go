@@ -15,8 +15,8 @@ import (
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/gateway"
-	"github.com/srptd/srptd/internal/state"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 )

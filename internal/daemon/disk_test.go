@@ -10,7 +10,7 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 )
 
 var twoDisks = diskTable("a", small) + diskTable("b", small) + hostTable("h1", "192.0.2.11", "0 = 'a', 1 = 'b'")

@@ -9,7 +9,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/metrics"
+	"github.com/srptd/srptd/internal/daemon/metrics"
 )
 
 // endpoint is an HTTP listener that is bound first and served later, so that a

@@ -11,7 +11,7 @@ import (
 
 	"github.com/srptd/srptd/cm/dm"
 	"github.com/srptd/srptd/config"
-	"github.com/srptd/srptd/internal/addtarget"
+	"github.com/srptd/srptd/internal/host/addtarget"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/rdma"
 )

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/state"
+	"github.com/srptd/srptd/internal/daemon/state"
+	"github.com/srptd/srptd/internal/host/initiator"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 )
 
 // At 128 KiB a second the reads below would take four minutes, which is beyond

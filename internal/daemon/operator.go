@@ -13,7 +13,7 @@ import (
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/state"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/srp"
 )
 

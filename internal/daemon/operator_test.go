@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 )
 
 func TestStatusSaysWhatWouldAdmitARefusedHost(t *testing.T) {

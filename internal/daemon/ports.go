@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/srptd/srptd/internal/state"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/state"
+	"github.com/srptd/srptd/internal/daemon/state"
 )
 
 // Reload loads the configuration again and applies all of it, or with an error

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 )
 
 func TestReloadTellsOnlyTheHostsThatItTouches(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/memfabric"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/memfabric"
 	"github.com/srptd/srptd/srp/wire"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/srptd/srptd/internal/allocs"
+	"github.com/srptd/srptd/internal/testing/allocs"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/rdma"
 	"github.com/srptd/srptd/tests/lab"

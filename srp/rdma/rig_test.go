@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/cm"
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/rdma"
 	"github.com/srptd/srptd/tests/lab"

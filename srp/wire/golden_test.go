@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/srptd/srptd/internal/allocs"
+	"github.com/srptd/srptd/internal/testing/allocs"
 	"github.com/srptd/srptd/srp/wire"
 )
 

@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/metrics"
+	"github.com/srptd/srptd/internal/daemon/metrics"
 )
 
 var (
@@ -95,7 +95,7 @@ func (x *tree) configKeys() (lines []string) {
 // their paths from each outermost type. State files have samples instead.
 func (x *tree) jsonFields() (lines []string) {
 	documents, inner := map[string][]string{}, map[string]bool{}
-	for _, name := range []string{"internal/admin", "internal/doctor", "internal/load", "internal/probe", "cmd/srptd"} {
+	for _, name := range []string{"internal/admin", "internal/cli/doctor", "internal/host/load", "internal/host/probe", "cmd/srptd"} {
 		for _, object := range x.declared(name) {
 			shape, isStruct := object.Type().Underlying().(*types.Struct)
 			if _, isType := object.(*types.TypeName); isType && isStruct && strings.Contains(shape.String(), "json:") {

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/tests/internal/cephlab"
 )
 

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/tests/internal/cephlab"
 )
 

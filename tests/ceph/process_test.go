@@ -17,8 +17,8 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/daemon"
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/memfabric"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/memfabric"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/rdma"
 	"github.com/srptd/srptd/srp/wire"

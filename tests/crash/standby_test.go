@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/scsitest"
-	"github.com/srptd/srptd/internal/srptest"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/scsitest"
+	"github.com/srptd/srptd/internal/testing/srptest"
 	"github.com/srptd/srptd/tests/crash/internal/rig"
 	"github.com/srptd/srptd/tests/internal/workload"
 	"github.com/srptd/srptd/tests/lab"

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	loadgen "github.com/srptd/srptd/internal/load"
+	loadgen "github.com/srptd/srptd/internal/host/load"
 	"github.com/srptd/srptd/tests/lab"
 )
 

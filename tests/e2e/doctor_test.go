@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/srptd/srptd/internal/doctor"
+	"github.com/srptd/srptd/internal/cli/doctor"
 	"github.com/srptd/srptd/tests/lab"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/srptd/srptd/internal/probe"
+	"github.com/srptd/srptd/internal/host/probe"
 	"github.com/srptd/srptd/tests/lab"
 )
 

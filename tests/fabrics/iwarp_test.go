@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/tests/internal/imitate"
 	"github.com/srptd/srptd/tests/lab"
 )

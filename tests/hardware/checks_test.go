@@ -15,7 +15,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/tests/internal/imitate"
 )
 

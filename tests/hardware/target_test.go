@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/srptd/srptd/internal/addtarget"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/host/addtarget"
 )
 
 // nobody can open no disk and no other daemon's files. Nor can it open the umad

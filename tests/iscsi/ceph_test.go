@@ -19,7 +19,7 @@ import (
 
 	"github.com/srptd/srptd/backing/rbd"
 	"github.com/srptd/srptd/internal/gateway"
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/tests/internal/cephlab"
 	"github.com/srptd/srptd/tests/internal/testcu"

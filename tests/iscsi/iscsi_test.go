@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/tests/internal/testcu"
 	"github.com/srptd/srptd/tests/iscsi/internal/frontend"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/srptd/srptd/internal/doctest"
+	"github.com/srptd/srptd/internal/testing/doctest"
 	"github.com/srptd/srptd/tests/lab"
 )
 

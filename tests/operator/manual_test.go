@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/srptd/srptd/internal/doctest"
+	"github.com/srptd/srptd/internal/testing/doctest"
 	"github.com/srptd/srptd/tests/lab"
 )
 

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/scsi"
 )
 

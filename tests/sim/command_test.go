@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/srp/wire"
 )
 

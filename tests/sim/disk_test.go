@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/faultstore"
+	"github.com/srptd/srptd/internal/testing/faultstore"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp/wire"
 )

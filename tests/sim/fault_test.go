@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/wire"
 )

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/memfabric"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/memfabric"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 )

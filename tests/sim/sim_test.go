@@ -10,7 +10,7 @@ import (
 	"runtime/debug"
 	"testing"
 
-	"github.com/srptd/srptd/internal/memfabric"
+	"github.com/srptd/srptd/internal/testing/memfabric"
 )
 
 var (

@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/memfabric"
-	"github.com/srptd/srptd/internal/scsitest"
-	"github.com/srptd/srptd/internal/srptest"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/memfabric"
+	"github.com/srptd/srptd/internal/testing/scsitest"
+	"github.com/srptd/srptd/internal/testing/srptest"
 	"github.com/srptd/srptd/srp/wire"
 	"github.com/srptd/srptd/tests/internal/workload"
 )

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/tests/crash/internal/rig"
 	"github.com/srptd/srptd/tests/internal/workload"

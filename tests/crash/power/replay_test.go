@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/srptd/srptd/internal/state"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/tests/crash/internal/rig"
 	"github.com/srptd/srptd/tests/guest"

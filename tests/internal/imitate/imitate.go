@@ -13,8 +13,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/srptd/srptd/internal/addtarget"
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/addtarget"
+	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/rdma"
 	"github.com/srptd/srptd/srp/wire"

@@ -3,8 +3,8 @@ package workload
 import (
 	"context"
 
-	"github.com/srptd/srptd/internal/initiator"
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 )
 

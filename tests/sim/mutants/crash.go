@@ -18,11 +18,11 @@ var crashMutants = []mutant{
 	},
 	{
 		name: "crash: no fsync of the state directory", command: powerTests + "Replay", says: `crash point .*lost state.*`,
-		file: "internal/state/file.go", old: "errors.Join(fsync(dir), dir.Close())", new: "dir.Close()",
+		file: "internal/daemon/state/file.go", old: "errors.Join(fsync(dir), dir.Close())", new: "dir.Close()",
 	},
 	{
 		name: "crash: no fsync of a state file", command: powerTests + "Replay", says: `crash point .*torn state`,
-		file: "internal/state/file.go", old: "err = fsync(out)", new: "",
+		file: "internal/daemon/state/file.go", old: "err = fsync(out)", new: "",
 	},
 	{
 		name: "crash: no fdatasync, with the power cut", command: powerTests + "PowerCuts", says: `lost write.*`,
@@ -35,7 +35,7 @@ var crashMutants = []mutant{
 	},
 	{
 		name: "crash: a standby's ports get other numbers", command: inGuest + "Standby", says: `ended with RESERVATION CONFLICT, want good`,
-		file: "internal/state/ports.go", old: "e.Machine == machine", new: "true",
+		file: "internal/daemon/state/ports.go", old: "e.Machine == machine", new: "true",
 	},
 	{
 		name: "crash: a restart forgets a failed flush", command: inGuest + "FlushFails", says: `want the sense .*Write error`,

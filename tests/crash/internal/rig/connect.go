@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/srptd/srptd/internal/initiator"
+	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/rdma"
 	"github.com/srptd/srptd/srp/wire"

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/srptd/srptd/internal/scsitest"
+	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
 )
 

@@ -1,0 +1,28 @@
+package doctor
+
+import (
+	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/host/addtarget"
+)
+
+// Defaults returns the configuration to check for when there is no file. The
+// flags of a daemon, which may be nil, show in the addresses that it serves.
+func Defaults(daemon *admin.Status) (*config.Config, error) {
+	flags := config.Flags{Paths: []string{"null:"}, Size: "1MiB"}
+	if daemon != nil {
+		for _, text := range daemon.AddTarget {
+			if line, err := addtarget.Parse(text); err == nil && line.Native() {
+				flags.Native = string(config.On)
+			} else if err == nil {
+				flags.Listen = append(flags.Listen, line.Dest.String())
+			}
+		}
+	}
+	cfg, err := flags.Config()
+	if err != nil {
+		return nil, err
+	}
+	cfg.Disks = nil
+	return cfg, nil
+}
