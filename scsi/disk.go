@@ -12,7 +12,8 @@ import (
 	"github.com/srptd/srptd/backing"
 )
 
-// Identity is how hosts recognize a disk.
+// Identity is how hosts recognize a disk. One with no Serial, NAA, EUI64 or T10 is
+// not known yet: the pages that would carry it answer NOT READY.
 type Identity struct {
 	// Vendor and Model are ASCII, of at most 8 and 16 characters.
 	Vendor, Model string
@@ -41,7 +42,10 @@ type DiskConfig struct {
 	Expected bool
 	// BlockSize is 512 or 4096, and no less than the store's logical block.
 	BlockSize int
-	ReadOnly  bool
+	// PhysicalBlock is the physical block, in bytes, that hosts are told: a power of two,
+	// or 0 for the store's own. One below BlockSize counts as BlockSize.
+	PhysicalBlock int
+	ReadOnly      bool
 	// Writeback lets a write without FUA complete before it is on stable media.
 	// Hosts may turn it off. A host gets it once it has shown that it knows: by
 	// SYNCHRONIZE CACHE or, unless it was told otherwise, by reading the caching page.
@@ -52,6 +56,9 @@ type DiskConfig struct {
 	// memory, and APTPL is refused. Give Configure the same value each time: with
 	// another, the disk takes that store's reservations in place of its own.
 	Reservations ReservationStore
+	// KeepReservations makes persistent reservations survive a restart whatever hosts
+	// put in APTPL. It does nothing without Reservations.
+	KeepReservations bool
 	// ReservationsUnknown says that the disk's real reservations could not be read.
 	// Commands that report or change them, or a shared mode, get NOT READY.
 	ReservationsUnknown bool
@@ -61,6 +68,12 @@ type DiskConfig struct {
 	// OnError, if set, is told of each failure of either store. It is called from
 	// any goroutine and must not block.
 	OnError func(error)
+	// OnRecovery, if set, is called once the cause of the last failure given to OnError
+	// has evidently gone: after a lack of space, when any write succeeds; after another
+	// failure of Store, when the same kind of request succeeds on the same blocks; after
+	// a failure of Reservations, when a change is saved. It is called from any goroutine
+	// and must not block.
+	OnRecovery func()
 }
 
 // Disk is a logical unit. Its methods may be called from any goroutine.
