@@ -84,12 +84,21 @@ type Disk struct {
 	Size Size
 	// BlockSize is 512, 4096, or zero for the saved or default one.
 	BlockSize int
-	ReadOnly  bool
-	Cache     CacheMode
-	Direct    Switch
-	Thin      bool
-	Limits    Limits
-	Identity  Identity
+	// PhysicalBlockSize is the physical block that hosts are told of: a power of
+	// two and at least BlockSize, or zero to leave it to the daemon.
+	PhysicalBlockSize int
+	// Raw serves the store's bytes as they are, even if at the disk's first use
+	// they look like a container such as qcow2.
+	Raw      bool
+	ReadOnly bool
+	Cache    CacheMode
+	Direct   Switch
+	Thin     bool
+	// KeepReservations saves persistent reservations whatever APTPL says.
+	KeepReservations bool
+
+	Limits   Limits
+	Identity Identity
 }
 
 // Identity holds what the operator pinned. An empty field is not pinned.

@@ -96,10 +96,17 @@ func (d *Disk) settings() []setting {
 	if id.NoNAA {
 		naa = "none"
 	}
+	format := "auto"
+	if d.Raw {
+		format = "raw"
+	}
 	return append([]setting{
 		{"path", d.Path, false},
 		{"size", words(d.Size, "unset"), false},
 		{"block_size", words(d.BlockSize, "unset"), true},
+		{"physical_block_size", words(d.PhysicalBlockSize, "unset"), true},
+		{"format", format, false},
+		{"keep_reservations", strconv.FormatBool(d.KeepReservations), false},
 		{"read_only", strconv.FormatBool(d.ReadOnly), false},
 		{"cache", string(d.Cache), false},
 		{"direct", string(d.Direct), false},

@@ -21,6 +21,7 @@ type Flags struct {
 	Native    string
 	Size      string
 	BlockSize string
+	Format    string
 	ReadOnly  bool
 	Cache     string
 	GUID      string
@@ -92,6 +93,7 @@ func (f *Flags) addDisks(l *loader) []Mapping {
 	shared.Bare, shared.ReadOnly = true, f.ReadOnly
 	readFlag(l, "--size", f.Size, &shared.Size, parseDiskSize)
 	readFlag(l, "--block-size", f.BlockSize, &shared.BlockSize, parseBlockSize)
+	readFlag(l, "--format", f.Format, &shared.Raw, parseFormat)
 	readFlag(l, "--cache", f.Cache, &shared.Cache, parseCache)
 	if len(f.Paths) == 0 {
 		l.addf(Position{File: "serve"}, "nothing to serve; give a file or block device, or --config FILE")

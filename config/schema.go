@@ -64,23 +64,27 @@ func targetKeys(t *Target) keys {
 func diskKeys(d *Disk, s *store) keys {
 	id := &d.Identity
 	return keys{
-		"name":          one(&d.Name, parseName),
-		"path":          one(s, parseStore),
-		"size":          one(&d.Size, parseDiskSize),
-		"block_size":    one(&d.BlockSize, parseBlockSize),
-		"read_only":     one(&d.ReadOnly, parseBool),
-		"cache":         one(&d.Cache, parseCache),
-		"direct":        one(&d.Direct, parseSwitch),
-		"thin":          one(&d.Thin, parseBool),
-		"max_iops":      one(&d.Limits.IOPS, parseIOPS),
-		"max_bandwidth": one(&d.Limits.Bandwidth, parseBandwidth),
-		"serial":        one(&id.Serial, ascii(128)),
-		"vendor":        one(&id.Vendor, ascii(8)),
-		"model":         one(&id.Model, ascii(16)),
-		"t10":           one(&id.T10, parseT10),
-		"eui64":         one(&id.EUI64, parseEUI64),
+		"name":                one(&d.Name, parseName),
+		"path":                one(s, parseStore),
+		"size":                one(&d.Size, parseDiskSize),
+		"block_size":          one(&d.BlockSize, parseBlockSize),
+		"physical_block_size": one(&d.PhysicalBlockSize, parsePhysicalBlockSize),
+		"format":              one(&d.Raw, parseFormat),
+		"keep_reservations":   one(&d.KeepReservations, parseBool),
+		"read_only":           one(&d.ReadOnly, parseBool),
+		"cache":               one(&d.Cache, parseCache),
+		"direct":              one(&d.Direct, parseSwitch),
+		"thin":                one(&d.Thin, parseBool),
+		"max_iops":            one(&d.Limits.IOPS, parseIOPS),
+		"max_bandwidth":       one(&d.Limits.Bandwidth, parseBandwidth),
+		"serial":              one(&id.Serial, ascii(128)),
+		"vendor":              one(&id.Vendor, ascii(8)),
+		"model":               one(&id.Model, ascii(16)),
+		"t10":                 one(&id.T10, parseT10),
+		"eui64":               one(&id.EUI64, parseEUI64),
 		"naa": one(&id.NAA, func(text string) ([]byte, error) {
-			if id.NoNAA = fold(text) == "none"; id.NoNAA {
+			id.NoNAA = fold(text) == "none"
+			if id.NoNAA {
 				return nil, nil
 			}
 			return parseNAA(text)

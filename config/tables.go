@@ -56,6 +56,9 @@ func (l *loader) readDisk(v value) {
 	} else if err != nil && !errors.Is(err, errNeedsSize) {
 		l.addf(keyPos(v, "size"), "%v", err)
 	}
+	if d.PhysicalBlockSize != 0 && d.PhysicalBlockSize < d.BlockSize {
+		l.addf(keyPos(v, "physical_block_size"), "physical_block_size: %d is less than the block_size of %d", d.PhysicalBlockSize, d.BlockSize)
+	}
 	l.incomplete = l.incomplete || d.Name == ""
 	l.claim(keyPos(v, "name"), "disk name", d.Name, "rename one of them")
 

@@ -18,6 +18,9 @@ const (
 	maxPathLength   = 4095
 	maxSocketLength = 107 // sun_path without its terminator
 	maxPollers      = 256
+
+	// maxPhysicalBlock is well within the 2^15 logical blocks that READ CAPACITY can report.
+	maxPhysicalBlock Size = 1 << 20
 )
 
 // choice returns a parser of one of the options. Case, spaces, hyphens and
@@ -95,6 +98,33 @@ func parseBlockSize(text string) (int, error) {
 		return 4096, nil
 	}
 	return 0, fmt.Errorf("%q is not 512 or 4096", text)
+}
+
+func parsePhysicalBlockSize(text string) (int, error) {
+	word := without(fold(text), " ")
+	for size := Size(512); size <= maxPhysicalBlock; size *= 2 {
+		bytes, unit := strconv.Itoa(int(size)), fold(size.String())
+		if slices.Contains([]string{bytes, bytes + "b", unit, strings.TrimSuffix(unit, "ib")}, word) {
+			return int(size), nil
+		}
+	}
+	return 0, fmt.Errorf(`%q is not a power of two from 512 to %s, like 4096 or "16KiB"`, text, maxPhysicalBlock)
+}
+
+// containerFormats maps the names that people use for image formats to those of qemu-img.
+var containerFormats = map[string]string{
+	"qcow": "qcow", "qcow2": "qcow2", "qcow3": "qcow2", "qed": "qed", "vmdk": "vmdk", "vdi": "vdi",
+	"vhd": "vpc", "vpc": "vpc", "vhdx": "vhdx", "parallels": "parallels", "dmg": "dmg",
+}
+
+// parseFormat reports whether the format is "raw".
+func parseFormat(text string) (raw bool, err error) {
+	if name, ok := containerFormats[fold(text)]; ok {
+		return false, fmt.Errorf(`srptd serves only raw images, so %q must be converted; while nothing uses it, run `+
+			`"qemu-img convert -f %s -O raw IMAGE NEW-FILE", then serve NEW-FILE and leave the format out`, text, name)
+	}
+	format, err := choice("auto", "raw")(text)
+	return format == "raw", err
 }
 
 // atLeast returns a parser of sizes from low up.

@@ -44,6 +44,7 @@ func newServeCommand() *cobra.Command {
 	f.StringVar(&flags.Native, "native", "", "native InfiniBand logins: `auto|on|off` (default auto: where a port is InfiniBand)")
 	f.StringVar(&flags.Size, "size", "", "create a missing file, sparse, or grow a smaller one to this `SIZE`, such as 10GiB")
 	f.StringVar(&flags.BlockSize, "block-size", "", "logical block size: `512|4096` (default as before, or the store's)")
+	f.StringVar(&flags.Format, "format", "", "`auto|raw` (default auto: refuse a new disk that holds a container such as qcow2)")
 	f.BoolVar(&flags.ReadOnly, "read-only", false, "refuse writes")
 	f.StringVar(&flags.Cache, "cache", "", "`writethrough|writeback` (default writethrough: a completed write is on stable media)")
 	f.StringVar(&flags.GUID, "guid", "", "the target's id_ext and ioc_guid, as `HEX16` (default made once and kept)")
