@@ -86,10 +86,11 @@ linters:
           list-mode: lax
           files: ["${base-path}/srp/**", "!${base-path}/srp/wire/**", "!${base-path}/srp/rdma/**", "!$test"]
           allow:
+            - github.com/srptd/srptd/internal/fifo$
             - github.com/srptd/srptd/scsi$
             - github.com/srptd/srptd/srp/internal/
             - github.com/srptd/srptd/srp/wire$
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "srp imports only srp/wire and scsi" }]
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "srp imports only srp/wire, scsi and internal/fifo" }]
         rdma:
           list-mode: lax
           files: ["${base-path}/srp/rdma/**", "!$test"]
@@ -104,14 +105,16 @@ linters:
           files: ["${base-path}/scsi/**", "!$test"]
           allow:
             - github.com/srptd/srptd/backing$
+            - github.com/srptd/srptd/internal/fifo$
             - github.com/srptd/srptd/scsi/internal/
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "scsi imports only backing" }]
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "scsi imports only backing and internal/fifo" }]
         backing:
           list-mode: lax
           files: ["${base-path}/backing/**", "!$test"]
           allow:
             - github.com/srptd/srptd/backing
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "backing imports nothing of ours" }]
+            - github.com/srptd/srptd/internal/fifo$
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "backing imports only internal/fifo" }]
         config:
           list-mode: lax
           files: ["${base-path}/config/**", "!$test"]
