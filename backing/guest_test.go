@@ -99,8 +99,9 @@ func TestDeviceInUse(t *testing.T) {
 	wantError(t, unix.Mount(device, t.TempDir(), "ext4", 0, ""), syscall.EBUSY)
 
 	protected := lab.Loop(t, lab.Image(t, mib), "--read-only")
-	refused(t, protected, backing.Options{}, backing.ErrPermission)
-	open(t, protected, backing.Options{ReadOnly: true})
+	if info := open(t, protected, backing.Options{}).Info(); !info.ReadOnly {
+		t.Errorf("a write-protected device gives %+v", info)
+	}
 }
 
 func TestDeviceOpensRightAfterClose(t *testing.T) {

@@ -53,7 +53,8 @@ type Options struct {
 }
 
 // Open returns the store on a regular file or block device, which it holds
-// exclusively until Close. Bytes beyond the last whole block are left out.
+// exclusively until Close. Bytes beyond the last whole block are left out. A
+// write-protected device is opened read-only.
 func Open(path string, opts Options) (Store, error) {
 	st, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) && opts.CreateSize != 0 {
@@ -64,9 +65,9 @@ func Open(path string, opts Options) (Store, error) {
 	if err != nil {
 		return nil, openError(path, err)
 	}
-	// Opening a FIFO would hang, and opening a character device may set it going.
-	if !st.Mode().IsRegular() && !isBlockDevice(st) {
-		return nil, openError(path, ErrFileType)
+	opts, err = opts.fit(st)
+	if err != nil {
+		return nil, openError(path, err)
 	}
 	fd, err := claim(path, st, opts)
 	if err != nil {
@@ -76,13 +77,25 @@ func Open(path string, opts Options) (Store, error) {
 	if err = f.probe(isBlockDevice(st), opts); err != nil {
 		err = openError(path, err)
 	} else {
-		_, err = f.grow(opts.GrowTo)
+		err = f.Grow(opts.GrowTo)
 	}
 	if err != nil {
 		_ = f.closeDescriptors() // nothing was written
 		return nil, err
 	}
 	return f, nil
+}
+
+// fit returns the options with which to open what st describes.
+func (o Options) fit(st fs.FileInfo) (Options, error) {
+	switch {
+	case isBlockDevice(st):
+		o.ReadOnly = o.ReadOnly || sysfsDevice(sysfs, uint64(numberOf(st))).number("ro") == 1
+	case !st.Mode().IsRegular():
+		// Opening a FIFO would hang, and opening a character device may set it going.
+		return o, ErrFileType
+	}
+	return o, nil
 }
 
 func isBlockDevice(st fs.FileInfo) bool { return st.Mode().Type() == fs.ModeDevice }
@@ -95,7 +108,7 @@ func openFD(path string, flags int) (fd int, err error) {
 	return fd, err
 }
 
-func (o *Options) accessMode() int {
+func (o Options) accessMode() int {
 	if o.ReadOnly {
 		return unix.O_RDONLY
 	}
@@ -187,21 +200,27 @@ type missingError string
 func (e missingError) Error() string { return string(e) }
 func (missingError) Unwrap() error   { return ErrMissing }
 
-// create makes a sparse file. If another process is faster, its file stands.
-func create(path string, size int64) error {
+// folderFor returns the folder in which a file of size bytes may be made at path.
+func folderFor(path string, size int64) (string, error) {
 	if size < sector {
-		return ErrEmpty
+		return "", ErrEmpty
 	}
 	typed, _ := filepath.Split(path)
 	dir, err := realPath(cmp.Or(typed, "."))
-	if errors.Is(err, fs.ErrNotExist) {
-		return missingError(fmt.Sprintf("the folder %q does not exist; check the path and that its volume is mounted", typed))
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "", missingError(fmt.Sprintf("the folder %q does not exist; check the path and that its volume is mounted", typed))
+	case err == nil && underDev(dir):
+		return "", missingError("no such device, and no file is created under /dev; check the name with lsblk")
 	}
+	return dir, err
+}
+
+// create makes a sparse file. If another process is faster, its file stands.
+func create(path string, size int64) error {
+	dir, err := folderFor(path, size)
 	if err != nil {
 		return err
-	}
-	if underDev(dir) {
-		return missingError("no such device, and no file is created under /dev; check the name with lsblk")
 	}
 	fd, err := openFD(path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
 	if errors.Is(err, fs.ErrExist) {

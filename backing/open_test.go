@@ -67,6 +67,11 @@ func refused(tb testing.TB, path string, opts backing.Options, want error) {
 		_ = s.Close()
 	}
 	wantError(tb, err, want)
+	if !errors.Is(want, backing.ErrBusy) && !errors.Is(want, backing.ErrLocked) {
+		if _, examined := backing.Examine(path, opts); examined == nil || examined.Error() != err.Error() {
+			tb.Fatalf("Open gives %q, but Examine %q", err, examined)
+		}
+	}
 }
 
 func fileSize(tb testing.TB, path string) int64 {
@@ -106,16 +111,24 @@ func TestOpenRefuses(t *testing.T) {
 }
 
 func TestOpenWithoutPermission(t *testing.T) {
-	path := image(t, t.TempDir(), page)
-	must(t, os.Chmod(path, 0))
+	dir := memoryDir(t)
+	path := image(t, dir, page)
+	must(t, errors.Join(os.Chmod(path, 0o444), os.Chmod(dir, 0o555)))
+	t.Cleanup(func() { must(t, os.Chmod(dir, 0o700)) })
 	result := make(chan error)
 	go func() {
 		runtime.LockOSThread() // for good, so that the thread ends with its changed user
 		_ = unix.Setfsuid(65534)
 		_, err := backing.Open(path, backing.Options{})
 		result <- err
+		_, err = backing.Examine(path, backing.Options{})
+		result <- err
+		_, err = backing.Examine(path+".new", backing.Options{CreateSize: mib})
+		result <- err
 	}()
-	wantError(t, <-result, backing.ErrPermission)
+	for range 3 {
+		wantError(t, <-result, backing.ErrPermission)
+	}
 }
 
 func TestCreateAndGrow(t *testing.T) {

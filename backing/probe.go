@@ -17,15 +17,36 @@ const (
 	loopMajor   = 7
 )
 
-// probe finds out what the store is and can do, apart from its size.
+// probe finds out what a newly opened store is and can do, apart from its size.
 func (f *file) probe(device bool, opts Options) error {
-	var st unix.Stat_t
-	if err := unix.Fstat(f.fd, &st); err != nil {
+	info, err := f.describe(device, opts)
+	if err != nil {
 		return err
 	}
+	if !device {
+		f.sideFD, err = reopen(f.path, f.fd, opts.accessMode())
+		if err != nil {
+			return err
+		}
+		info.Features |= f.tryFeatures(opts.ReadOnly)
+	}
+	if info.Features.Has(CanPrefetch) {
+		f.cache.probe(f.fd)
+	}
+	f.info.Store(&info)
+	// Updating the access time could make a cached read wait for the journal.
+	// Only the file's owner may turn that off.
+	_ = addFlag(f.fd, unix.O_NOATIME)
+	return nil
+}
+
+// describe is the part of probe that changes nothing outside this process.
+func (f *file) describe(device bool, opts Options) (Info, error) {
 	info := Info{ReadOnly: opts.ReadOnly}
-	var err error
+	var st unix.Stat_t
+	err := unix.Fstat(f.fd, &st)
 	switch kind := st.Mode & unix.S_IFMT; {
+	case err != nil:
 	case device && kind == unix.S_IFBLK:
 		err = f.probeDevice(&info, &st, opts)
 	case !device && kind == unix.S_IFREG:
@@ -34,22 +55,22 @@ func (f *file) probe(device bool, opts Options) error {
 		err = errReplaced
 	}
 	if err != nil {
-		return err
+		return Info{}, err
 	}
 	if !f.direct && f.medium != onMemory {
 		info.Features |= CanPrefetch
-		f.cache.probe(f.fd)
 	}
-	if info.ReadOnly {
-		info.Features &= CanMapExtents | CanPrefetch
+	info.normalize()
+	return info, nil
+}
+
+// normalize makes what the system has said meet the promises of Info.
+func (i *Info) normalize() {
+	if i.ReadOnly {
+		i.Features &= CanMapExtents | CanPrefetch
 	}
-	info.PhysicalBlock = max(info.PhysicalBlock, info.LogicalBlock)
-	info.DiscardUnit = int(roundUp(int64(max(info.DiscardUnit, 1)), info.LogicalBlock))
-	f.info.Store(&info)
-	// Updating the access time could make a cached read wait for the journal.
-	// Only the file's owner may turn that off.
-	_ = addFlag(f.fd, unix.O_NOATIME)
-	return nil
+	i.PhysicalBlock = max(i.PhysicalBlock, i.LogicalBlock)
+	i.DiscardUnit = int(roundUp(int64(max(i.DiscardUnit, 1)), i.LogicalBlock))
 }
 
 func addFlag(fd, flag int) error {
@@ -75,30 +96,38 @@ func (f *file) probeDevice(info *Info, st *unix.Stat_t, opts Options) error {
 		ioctl(f.fd, unix.BLKROGET, &readOnly)); err != nil {
 		return fmt.Errorf("read the device's block sizes: %q", err.Error())
 	}
-	if readOnly != 0 && !opts.ReadOnly {
-		return fmt.Errorf("the device is write-protected: %w", ErrPermission)
-	}
+	info.ReadOnly = info.ReadOnly || readOnly != 0
 	info.LogicalBlock, info.PhysicalBlock = int(logical), int(physical)
-	describeDevice(info, sysfsDevice(sysfs, st.Rdev).disk(), unix.Major(st.Rdev) == loopMajor)
+	describeDevice(info, sysfsDevice(sysfs, st.Rdev), unix.Major(st.Rdev) == loopMajor)
 	if opts.Direct == DirectOff {
 		return nil
 	}
 	return f.goDirect()
 }
 
-// describeDevice adds what sysfs says of a whole disk.
-func describeDevice(info *Info, disk sysDir, loop bool) {
+// describeDevice adds what sysfs says of a disk or partition.
+func describeDevice(info *Info, device sysDir, loop bool) {
+	// A partition has its own alignment, and its disk's queue. The offset is -1, and
+	// so 0 here, if the parts of a stacked device do not line up with each other.
+	disk := device.disk()
+	info.AlignmentOffset = int(device.number("alignment_offset"))
+	info.MinimumIO = int(disk.number("queue/minimum_io_size"))
+	info.OptimalIO = int(disk.number("queue/optimal_io_size"))
+	info.MaxTransfer = int64(disk.number("queue/max_hw_sectors_kb")) << 10
+	info.MaxZero = int64(disk.number("queue/write_zeroes_max_bytes"))
+	info.MaxDiscard = int64(disk.number("queue/discard_max_bytes"))
 	info.Rotational = disk.number("queue/rotational") == 1
 	info.Features = CanZero // the kernel writes zeros itself if the device cannot
-	if disk.number("queue/discard_max_bytes") == 0 {
+	if info.MaxDiscard == 0 {
 		return
 	}
 	info.Features |= CanDiscard
 	info.DiscardUnit = int(disk.number("queue/discard_granularity"))
+	info.DiscardAlignment = int(device.number("discard_alignment"))
 	// Linux has no call that both frees and zeroes blocks on every device: a
 	// discard may leave the data, and writing zeros may keep the space. A loop
 	// device does both, by punching a hole in its file.
-	if loop && disk.number("queue/write_zeroes_max_bytes") > 0 {
+	if loop && info.MaxZero > 0 {
 		info.Features |= DiscardZeroes
 	}
 }
@@ -110,9 +139,6 @@ func (f *file) probeRegular(info *Info, st *unix.Stat_t, opts Options) error {
 		return err
 	}
 	f.medium, f.ext4 = mediumOf(uint32(fs.Type)), uint32(fs.Type) == unix.EXT4_SUPER_MAGIC
-	if f.sideFD, err = reopen(f.path, f.fd, opts.accessMode()); err != nil {
-		return err
-	}
 	info.LogicalBlock = sector
 	if opts.Direct == DirectOn && f.medium != onMemory {
 		if err := f.goDirect(); err != nil {
@@ -120,15 +146,20 @@ func (f *file) probeRegular(info *Info, st *unix.Stat_t, opts Options) error {
 		}
 		info.LogicalBlock = directBlock(f.fd)
 	}
+	info.Features = CanZero
+	describeVolume(info, st, &fs)
+	return nil
+}
+
+// describeVolume adds what a file has from its file system.
+func describeVolume(info *Info, st *unix.Stat_t, fs *unix.Statfs_t) {
 	info.DiscardUnit = int(st.Blksize)
-	if f.medium != onLocal || uint32(fs.Type) == unix.XFS_SUPER_MAGIC {
+	if mediumOf(uint32(fs.Type)) != onLocal || uint32(fs.Type) == unix.XFS_SUPER_MAGIC {
 		// These give a preferred transfer size: a huge page, a stripe, an RPC.
 		info.DiscardUnit = min(info.DiscardUnit, int(fs.Bsize))
 	}
 	info.PhysicalBlock = min(1<<(bits.Len(uint(max(info.DiscardUnit, 1)))-1), commonBlock)
 	info.Rotational = sysfsDevice(sysfs, st.Dev).disk().number("queue/rotational") == 1
-	info.Features = f.probeFeatures(st.Size, opts.ReadOnly)
-	return nil
 }
 
 func mediumOf(magic uint32) medium {
@@ -164,9 +195,12 @@ func directBlockOf(st *unix.Statx_t) int {
 	return int(max(unit, st.Dio_mem_align, sector))
 }
 
-// probeFeatures tries the optional calls where they touch no data.
-func (f *file) probeFeatures(size int64, readOnly bool) Features {
-	features := CanZero
+// tryFeatures tries a regular file's optional calls where they touch no data.
+func (f *file) tryFeatures(readOnly bool) (features Features) {
+	size, err := f.measure()
+	if err != nil {
+		return 0 // without the size, no hole can be punched safely
+	}
 	if !readOnly {
 		// XFS needs space to punch a hole, so a full file system has not said no.
 		err := f.fallocate(unix.FALLOC_FL_PUNCH_HOLE, roundUp(size, commonBlock), commonBlock)

@@ -110,11 +110,11 @@ func (m *ram) doRange(r *Request) error {
 		r.Mapped, end = m.run(r.Offset, end)
 		r.Length = end - r.Offset
 	default:
-		source, ok := r.Source.(*ram)
+		source, ok := CopyOrigin(r.Source).(memorySource)
 		if !ok {
 			return errors.ErrUnsupported
 		}
-		m.copyFrom(source, r.SourceOffset, r.Offset, r.Length)
+		m.copyFrom(source.copyMemory(), r.SourceOffset, r.Offset, r.Length)
 	}
 	return nil
 }
@@ -151,6 +151,11 @@ func (m *ram) clearWithinPage(start, end int64) {
 		clear(m.data[start:end])
 	}
 }
+
+// memorySource is a store that a RAM store can copy from.
+type memorySource interface{ copyMemory() *ram }
+
+func (m *ram) copyMemory() *ram { return m }
 
 // copyFrom copies holes as holes.
 func (m *ram) copyFrom(source *ram, from, to, length int64) {

@@ -110,13 +110,19 @@ func (f *file) zero(offset, length int64) error {
 	return nil
 }
 
+// fileSource is a store that a file can copy from.
+type fileSource interface{ copyFile() *file }
+
+func (f *file) copyFile() *file { return f }
+
 // copyRange leaves the method to copy_file_range, which shares blocks (reflink)
 // or has a file server copy them where it can.
 func (f *file) copyRange(r *Request) error {
-	source, ok := r.Source.(*file)
-	if !ok || source.medium == onDevice {
+	origin, ok := CopyOrigin(r.Source).(fileSource)
+	if !ok || origin.copyFile().medium == onDevice {
 		return errors.ErrUnsupported
 	}
+	source := origin.copyFile()
 	for done := int64(0); done < r.Length; {
 		if err := source.checkIntact(r.SourceOffset + r.Length); err != nil {
 			return source.ioError(err)

@@ -21,6 +21,14 @@ func (f *file) release() {
 
 type deviceNumber uint64
 
+// numberOf returns the number of the device whose node info describes.
+func numberOf(info fs.FileInfo) deviceNumber {
+	if st, ok := info.Sys().(*syscall.Stat_t); ok {
+		return deviceNumber(st.Rdev)
+	}
+	return 0
+}
+
 // closedDevices lets Open wait for this process's own claims, which no call can end early.
 var closedDevices = closings{at: map[deviceNumber]time.Time{}}
 
@@ -37,11 +45,10 @@ func (c *closings) add(device deviceNumber) {
 
 // lingering returns for how much longer this process may still hold a store that it has closed.
 func (c *closings) lingering(info fs.FileInfo) time.Duration {
-	st, ok := info.Sys().(*syscall.Stat_t)
-	if !ok || !isBlockDevice(info) {
+	if !isBlockDevice(info) {
 		return 0
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return max(0, time.Until(c.at[deviceNumber(st.Rdev)].Add(defaultLockWait)))
+	return max(0, time.Until(c.at[numberOf(info)].Add(defaultLockWait)))
 }

@@ -121,8 +121,12 @@ func checkSource(s Store, r *Request) error {
 	if source := r.Source.Info(); !source.holds(r.SourceOffset, r.Length) {
 		return errRange
 	}
-	if r.Source == s && r.SourceOffset < r.Offset+r.Length && r.Offset < r.SourceOffset+r.Length {
+	self := CopyOrigin(s)
+	if CopyOrigin(r.Source) == self && r.SourceOffset < r.Offset+r.Length && r.Offset < r.SourceOffset+r.Length {
 		return errOverlap
+	}
+	if r.Destination != nil && CopyOrigin(r.Destination) != self {
+		return errors.ErrUnsupported
 	}
 	return nil
 }

@@ -95,44 +95,28 @@ func (f *file) refreshLocked() (Info, error) {
 	return info, nil
 }
 
-// Grow makes an open store at least size bytes long, durably, and refreshes it.
-// Requests may be in flight. Only a writable regular file can be extended; any
-// other store that is too small gives an error matching errors.ErrUnsupported.
-func Grow(s Store, size int64) (Info, error) {
-	if f, ok := s.(*file); ok {
-		return f.grow(size)
-	}
-	info, err := s.Refresh()
-	if err == nil && info.Size < roundDown(size, info.LogicalBlock) {
-		err = errCannotGrow(info.Size, size)
-	}
-	return info, err
-}
+const onlyFilesGrow = "only a writable file grows"
 
-func errCannotGrow(have, want int64) error {
-	return fmt.Errorf("cannot grow from %d to %d bytes: %w; only a writable file grows, so leave the size out or enlarge the store first",
-		have, want, errors.ErrUnsupported)
-}
-
-func (f *file) grow(size int64) (Info, error) {
+func (f *file) Grow(size int64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	info, err := f.refreshLocked()
 	if err != nil && !errors.Is(err, ErrEmpty) || info.Size >= roundDown(size, info.LogicalBlock) {
-		return info, err
+		return err
 	}
 	if f.medium == onDevice || info.ReadOnly {
-		return info, f.ioError(errCannotGrow(info.Size, size))
+		return f.ioError(errCannotGrow(info.Size, size, onlyFilesGrow))
 	}
 	// This syncs an opening of its own, so as to take no error from a flush.
 	fd, err := reopen(f.path, f.fd, unix.O_RDWR)
 	if err != nil {
-		return info, openError(f.path, err)
+		return openError(f.path, err)
 	}
 	if err := errors.Join(extend(fd, size), unix.Close(fd)); err != nil {
-		return info, f.ioError(err)
+		return f.ioError(err)
 	}
-	return f.refreshLocked()
+	_, err = f.refreshLocked()
+	return err
 }
 
 func extend(fd int, size int64) error {

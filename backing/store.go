@@ -55,6 +55,10 @@ type Request struct {
 
 	Source       Store
 	SourceOffset int64
+	// Destination, unless nil, is the store to which an OpCopy was first submitted.
+	// The copy is then refused with errors.ErrUnsupported if it has passed a wrapper
+	// that might have wanted to see its data; see Wrapper.Verbatim.
+	Destination Store
 
 	// Done is called by Queue.Poll, unless Submit completed the request inline.
 	Done func()
@@ -87,7 +91,7 @@ const (
 // Has reports whether all of want are present.
 func (f Features) Has(want Features) bool { return f&want == want }
 
-// Info describes a store.
+// Info describes a store. Sizes and offsets are in bytes.
 type Info struct {
 	// Size is the length in bytes.
 	Size int64
@@ -97,9 +101,19 @@ type Info struct {
 	PhysicalBlock int
 	// DiscardUnit is the smallest range whose space OpDiscard gives back.
 	DiscardUnit int
+	// AlignmentOffset is where the first whole physical block starts, and
+	// DiscardAlignment where the first whole discard unit does.
+	AlignmentOffset, DiscardAlignment int
+	// MinimumIO is the smallest transfer that costs no extra work, such as a RAID
+	// chunk, and OptimalIO the preferred one, such as a stripe. 0 means unknown.
+	MinimumIO, OptimalIO int
+	// MaxTransfer, MaxDiscard and MaxZero are the most that a device reads or writes,
+	// discards and zeroes in one command. 0 means unknown. They are hints: a longer request works.
+	MaxTransfer, MaxDiscard, MaxZero int64
 	// MaxCompare is the longest range of an OpCompareAndWrite.
 	MaxCompare int
 	Features   Features
+	// ReadOnly says that the store was opened so, or that its device is write-protected.
 	ReadOnly   bool
 	Rotational bool
 	// Shared says that other processes use the store too, so no lock in this one keeps writers out.

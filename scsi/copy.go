@@ -109,6 +109,7 @@ func (s segment) backwards() bool { return s.to.overlaps(s.from) && s.to.offset 
 func (c *copier) offload(t *Task) {
 	r := t.prepare(backing.OpCopy, nil)
 	r.Source, r.SourceOffset = t.extents[1].state.Store, t.extents[1].offset
+	r.Destination = t.extents[0].state.Store
 	t.submit(func(t *Task) {
 		if c.declined = t.unsupported(); c.declined {
 			t.nextPiece(c.next)
