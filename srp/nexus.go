@@ -86,13 +86,14 @@ func (s *nexusSet) stalest() (found *nexus) {
 
 // join adds c to n, or to a new nexus if n is nil.
 func (t *Target) join(c *connection, n *nexus, id scsi.NexusID, host *Host) {
+	luns := t.policy.lunsOf(c.peer, host)
 	if n == nil {
 		if len(t.nexuses.all) >= t.policy.MaxNexuses {
 			if stale := t.nexuses.stalest(); stale != nil {
 				t.forget(stale, func() {})
 			}
 		}
-		n = &nexus{id: id, host: host.Name, scsi: t.opts.Server.NewNexus(id, host.Name, host.LUNs)}
+		n = &nexus{id: id, host: host.Name, scsi: t.opts.Server.NewNexus(id, host.Name, luns)}
 		t.nexuses.add(n)
 	}
 	n.peer, n.lastLogin, c.nexus = c.peer, c.serial, n

@@ -33,6 +33,10 @@ type Policy struct {
 	Credits int
 	// LoginRate is how many logins one peer may try each second: 200 by default.
 	LoginRate int
+	// LUNs, if set, gives the disks that an initiator sees, in place of its host's LUNs.
+	// The control loop calls it at each login, and for each nexus when the policy is set.
+	// It must not block.
+	LUNs func(Peer, *Host) scsi.LUNMap
 
 	index hostIndex
 }
@@ -50,6 +54,24 @@ func (policy *Policy) applyDefaults() {
 	policy.MaxChannels = cmp.Or(policy.MaxChannels, 4096)
 	policy.Credits = min(max(cmp.Or(policy.Credits, 64), minCredits), maxCredits)
 	policy.LoginRate = cmp.Or(policy.LoginRate, 200)
+}
+
+func (policy *Policy) lunsOf(peer Peer, host *Host) scsi.LUNMap {
+	if policy.LUNs == nil {
+		return host.LUNs
+	}
+	return policy.LUNs(peer, host)
+}
+
+// Matcher returns a function that gives the entry under which the policy would let a
+// peer in, or nil.
+func (policy *Policy) Matcher() func(Peer) *Host {
+	indexed := *policy
+	indexed.index = indexHosts(policy.Hosts)
+	return func(peer Peer) *Host {
+		host, _ := indexed.hostFor(peer)
+		return host
+	}
 }
 
 var (
@@ -114,7 +136,7 @@ func (t *Target) review(n *nexus, done func()) {
 	}
 	n.host = host.Name
 	n.scsi.SetHost(host.Name)
-	n.scsi.SetLUNs(host.LUNs, done)
+	n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), done)
 }
 
 // Disconnect ends the channels that match accepts, and tells done their number.

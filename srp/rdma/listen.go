@@ -49,6 +49,38 @@ func (f *Fabric) Listen(cfg ListenConfig) error {
 	return f.errLocked()
 }
 
+// CheckListen returns the error, other than ErrNotReady, that Listen would give now.
+// It takes no connection and changes nothing.
+func (f *Fabric) CheckListen(cfg ListenConfig) error {
+	cfg, err := cfg.normalized()
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case f.closed:
+		return net.ErrClosed
+	case f.channel == nil:
+		return nil
+	}
+	wanted := cfg.listeners(f.portsLocked())
+	for _, addr := range wanted {
+		if f.listeners[addr] != nil {
+			continue
+		}
+		err := f.openListenerLocked(addr)
+		if f.listeners[addr] != nil {
+			defer f.closeListenerLocked(addr) // It stays until the end, since a later address may clash with it.
+		}
+		inOwnWay := errors.Is(err, unix.EADDRINUSE) && len(f.inTheWayLocked(addr, wanted)) > 0
+		if err != nil && !mayMend(err) && !inOwnWay {
+			return err
+		}
+	}
+	return nil
+}
+
 // addListenersLocked opens those of cfg's listeners that can be had now, and stops
 // at one that waiting would not mend.
 func (f *Fabric) addListenersLocked(cfg ListenConfig) error {
@@ -68,15 +100,23 @@ func (f *Fabric) addListenersLocked(cfg ListenConfig) error {
 	return nil
 }
 
-// makeWayLocked closes the listeners on addr's port that are about to go, and reports whether there were any.
-func (f *Fabric) makeWayLocked(addr cm.Address, wanted []cm.Address) (closed bool) {
+// inTheWayLocked returns the listeners on addr's port that are about to go.
+func (f *Fabric) inTheWayLocked(addr cm.Address, wanted []cm.Address) (leaving []cm.Address) {
 	for old := range f.listeners {
 		if !old.Native() && old.IP.Port() == addr.IP.Port() && !slices.Contains(wanted, old) {
-			f.closeListenerLocked(old)
-			closed = true
+			leaving = append(leaving, old)
 		}
 	}
-	return closed
+	return leaving
+}
+
+// makeWayLocked closes the listeners that are in addr's way, and reports whether there were any.
+func (f *Fabric) makeWayLocked(addr cm.Address, wanted []cm.Address) (closed bool) {
+	leaving := f.inTheWayLocked(addr, wanted)
+	for _, old := range leaving {
+		f.closeListenerLocked(old)
+	}
+	return len(leaving) > 0
 }
 
 func mayMend(err error) bool {
