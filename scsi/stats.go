@@ -108,6 +108,32 @@ func (l *Lane) AddStats(total map[StatsKey]*Stats) {
 	}
 }
 
+// DropStats forgets the counters that gone accepts, except those that a task is still using.
+func (l *Lane) DropStats(gone func(StatsKey) bool) {
+	unwanted := map[*Stats]StatsKey{}
+	for key, stats := range l.stats {
+		if gone(key) {
+			unwanted[stats] = key
+		}
+	}
+	if len(unwanted) == 0 {
+		return
+	}
+	for _, f := range l.flows {
+		if f.tasks == 0 {
+			f.host, f.stats = nil, nil // Its next task looks them up again.
+		} else {
+			delete(unwanted, f.stats)
+		}
+	}
+	for _, key := range unwanted {
+		delete(l.stats, key)
+	}
+}
+
+// Name returns the name under which the disk's commands are counted.
+func (d *Disk) Name() string { return d.name }
+
 func (l *Lane) statsOf(key StatsKey) *Stats {
 	if l.stats[key] == nil {
 		l.stats[key] = &Stats{}

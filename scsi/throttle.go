@@ -52,6 +52,10 @@ type host struct {
 func (s *Server) hostNamed(name string) *host {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.hostNamedLocked(name)
+}
+
+func (s *Server) hostNamedLocked(name string) *host {
 	if s.hosts[name] == nil {
 		s.hosts[name] = &host{name: name}
 	}
@@ -59,7 +63,21 @@ func (s *Server) hostNamed(name string) *host {
 }
 
 // SetHostRate limits all the nexuses of a host together.
-func (s *Server) SetHostRate(name string, rate Rate) { s.hostNamed(name).throttle.set(rate) }
+func (s *Server) SetHostRate(name string, rate Rate) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hostNamedLocked(name).throttle.set(rate)
+}
+
+// DropHost frees what the server holds for a name that no nexus has any more. A
+// name with a rate is kept, since the rate may have been set for a nexus to come.
+func (s *Server) DropHost(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h := s.hosts[name]; h != nil && !h.throttle.limited.Load() {
+		delete(s.hosts, name)
+	}
+}
 
 // SetHost changes the name under which the nexus's commands are counted and limited.
 func (n *Nexus) SetHost(name string) { n.host.Store(n.server.hostNamed(name)) }

@@ -211,7 +211,7 @@ func (t *Target) released(c *connection, missingBuffers int, final *counters) {
 	c.worker.connections = without(c.worker.connections, c)
 	c.shard.missing = missingBuffers
 	if len(c.worker.connections) == 0 {
-		t.history.add(final)
+		t.addToHistory(final)
 	}
 	t.unreserve(c)
 }

@@ -98,6 +98,7 @@ func (t *Target) SetPolicy(policy Policy, done func()) {
 		for _, n := range slices.Clone(t.nexuses.all) {
 			t.review(n, finish)
 		}
+		t.dropCounters()
 		finish()
 	})
 }

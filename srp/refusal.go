@@ -28,6 +28,10 @@ const (
 	CauseResources   Cause = "resources"
 )
 
+var causes = []Cause{
+	CauseNotAllowed, CauseAmbiguous, CauseBlocked, CauseWrongTarget, CauseProtocol, CauseNoRead, CauseLimit, CauseRate, CauseResources,
+}
+
 // Refusal records the logins of one peer that were refused for one cause.
 type Refusal struct {
 	Peer  Peer

@@ -18,10 +18,12 @@ type Status struct {
 	Memory, MemoryLimit int
 
 	// The rest are counted from the target's start.
-	Logins  uint64
+	Logins uint64
+	// Refused has every cause, also those that have not occurred.
 	Refused map[Cause]uint64
-	Stats   map[scsi.StatsKey]*scsi.Stats
-	Stalls  Stalls
+	// Stats forgets a host or disk that has left the policy, once its last command has ended.
+	Stats  map[scsi.StatsKey]*scsi.Stats
+	Stalls Stalls
 }
 
 // DeviceStatus describes an adapter.
@@ -89,6 +91,43 @@ func (c *counters) add(other *counters) {
 	c.stalls.ReadDepth += other.stalls.ReadDepth
 }
 
+// counted names the hosts and disks of a policy. It never changes, so pollers may read it.
+type counted struct{ hosts, disks map[string]bool }
+
+func (c counted) lacks(key scsi.StatsKey) bool { return !c.hosts[key.Host] || !c.disks[key.Disk] }
+
+// dropCounters forgets the hosts and disks that a new policy has left out.
+func (t *Target) dropCounters() {
+	now := counted{hosts: map[string]bool{}, disks: map[string]bool{}}
+	for _, host := range t.policy.Hosts {
+		now.hosts[host.Name] = true
+		for _, mapping := range host.LUNs {
+			now.disks[mapping.Disk.Name()] = true
+		}
+	}
+	for name := range t.counted.hosts {
+		if !now.hosts[name] {
+			t.opts.Server.DropHost(name)
+		}
+	}
+	t.counted = now
+	now.trim(&t.history)
+	for w := range t.workers {
+		p := w.poller
+		p.mail.post(func() { p.lane.DropStats(now.lacks) })
+	}
+}
+
+func (c counted) trim(all *counters) {
+	maps.DeleteFunc(all.stats, func(key scsi.StatsKey, _ *scsi.Stats) bool { return c.lacks(key) })
+}
+
+// addToHistory keeps the counters of a poller that is ending.
+func (t *Target) addToHistory(final *counters) {
+	t.counted.trim(final)
+	t.history.add(final)
+}
+
 func (p *poller) report() *counters {
 	report := newCounters()
 	report.stalls = p.counters.stalls
@@ -115,7 +154,7 @@ func (t *Target) Status(done func(Status)) {
 		}
 		for w := range t.workers {
 			waits++
-			parts = append(parts, w.survey(func(report *counters) {
+			parts = append(parts, w.survey(t.counted, func(report *counters) {
 				total.add(report)
 				finish()
 			}))
@@ -128,6 +167,9 @@ func (t *Target) controlStatus() Status {
 	status := Status{
 		Memory: int(t.memory.used.Load()), MemoryLimit: t.opts.MemoryLimit,
 		Logins: t.history.logins, Refused: maps.Clone(t.history.refused),
+	}
+	for _, cause := range causes {
+		status.Refused[cause] = t.history.refused[cause]
 	}
 	for _, d := range t.devices {
 		entry := DeviceStatus{DeviceInfo: d.info, Closing: d.retired}
@@ -145,7 +187,7 @@ func (t *Target) controlStatus() Status {
 }
 
 // survey describes the worker's channels. The list is complete when the control loop calls done.
-func (w *worker) survey(done func(*counters)) *[]ChannelStatus {
+func (w *worker) survey(current counted, done func(*counters)) *[]ChannelStatus {
 	var list []ChannelStatus
 	var channels []*channel
 	for _, c := range w.connections {
@@ -165,6 +207,7 @@ func (w *worker) survey(done func(*counters)) *[]ChannelStatus {
 		for i, ch := range channels {
 			list[i].InFlight = list[i].Credits - ch.credits - ch.owed
 		}
+		p.lane.DropStats(current.lacks) // Some were still in use when the policy changed.
 		report := p.report()
 		p.tell(func(*Target) { done(report) })
 	})

@@ -77,6 +77,7 @@ type Target struct {
 	peers       peerLimits
 	refusals    []*Refusal
 	history     counters // of logins, and of pollers that have stopped
+	counted     counted
 	onShutdown  []func()
 	finished    bool
 }
