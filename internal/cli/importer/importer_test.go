@@ -167,7 +167,7 @@ func TestDiskNeverChangesSizeInSilence(t *testing.T) {
 	}
 	r, c := convert(t, `{"storage_objects": [`+strings.Join(objects, ",")+`]}`,
 		Options{Stat: func(path string) (fs.FileInfo, error) { return files.Stat(path[1:]) }})
-	wantNotes(t, r.NotCarried, "truncate -s 4096", `"long" grows from 4KiB`, `"away" had 4096 bytes`)
+	wantNotes(t, r.NotCarried, "truncate -s '>4096'", `"long" grows from 4KiB`, `"away" had 4096 bytes`)
 	if len(c.Disks) != 3 || c.Disk("short") != nil {
 		t.Errorf("got %+v", c.Disks)
 	}

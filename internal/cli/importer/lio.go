@@ -32,13 +32,30 @@ type lioStorage struct {
 	WWN        string        `json:"wwn"`
 	WriteBack  bool          `json:"write_back"`
 	ReadOnly   bool          `json:"readonly"`
+	AIO        bool          `json:"aio"`
 	NullIO     bool          `json:"nullio"`
 	Attributes lioAttributes `json:"attributes"`
-	ALUA       []struct {
-		Name  string `json:"name"`
-		State int    `json:"alua_access_state"`
-	} `json:"alua_tpgs"`
+	ALUA       []lioGroup    `json:"alua_tpgs"`
 }
+
+// id is how LUNs refer to the storage object.
+func (s lioStorage) id() string { return "/backstores/" + s.Plugin + "/" + s.Name }
+
+// lioGroup is an ALUA target port group.
+type lioGroup struct {
+	Name  string    `json:"name"`
+	State aluaState `json:"alua_access_state"`
+}
+
+const lioDefaultGroup = "default_tg_pt_gp"
+
+// aluaState is an asymmetric access state of SPC-4. All but these two bar some I/O.
+type aluaState int
+
+const (
+	aluaOptimized    aluaState = 0
+	aluaNonOptimized aluaState = 1
+)
 
 type lioTPG struct {
 	Enable     *bool         `json:"enable"`
@@ -46,6 +63,7 @@ type lioTPG struct {
 	LUNs       []struct {
 		Index   int    `json:"index"`
 		Storage string `json:"storage_object"`
+		Group   string `json:"alua_tg_pt_gp_name"`
 	} `json:"luns"`
 	ACLs []lioACL `json:"node_acls"`
 }
@@ -76,8 +94,13 @@ func (p *plan) readLIO(text string) error {
 	if c.Storage == nil {
 		return errors.New(`this JSON has no "storage_objects"; give the file that "targetcli saveconfig" writes`)
 	}
+	groups := c.groupsInUse()
 	for _, s := range c.Storage {
-		p.addLIODisk(s)
+		if s.isStandby(groups[s.id()]) {
+			p.leaveOutStandby(s.Name)
+		} else {
+			p.addLIODisk(s)
+		}
 	}
 	for _, t := range c.Targets {
 		if t.Fabric != "srpt" {
@@ -96,6 +119,33 @@ func (p *plan) readLIO(text string) error {
 	return nil
 }
 
+// groupsInUse returns, for each storage object, the ALUA groups of its LUNs on this machine.
+func (c *lioConfig) groupsInUse() map[string]map[string]bool {
+	groups := map[string]map[string]bool{}
+	for _, t := range c.Targets {
+		for _, tpg := range t.TPGs {
+			for _, lun := range tpg.LUNs {
+				if groups[lun.Storage] == nil {
+					groups[lun.Storage] = map[string]bool{}
+				}
+				groups[lun.Storage][cmp.Or(lun.Group, lioDefaultGroup)] = true
+			}
+		}
+	}
+	return groups
+}
+
+// isStandby reports whether the ALUA state barred I/O in all the groups in use.
+func (s lioStorage) isStandby(inUse map[string]bool) bool {
+	barred := 0
+	for _, group := range s.ALUA {
+		if inUse[group.Name] && group.State != aluaOptimized && group.State != aluaNonOptimized {
+			barred++
+		}
+	}
+	return barred > 0 && barred >= len(inUse)
+}
+
 func jsonError(text string, err error) error {
 	var offset int64
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -109,23 +159,26 @@ func jsonError(text string, err error) error {
 
 func (p *plan) addLIODisk(s lioStorage) {
 	d := oldDisk{
-		id: "/backstores/" + s.Plugin + "/" + s.Name, name: s.Name, path: s.Dev, size: sizeText(s.Size),
+		id: s.id(), name: s.Name, path: s.Dev, size: sizeText(s.Size),
 		blockSize: s.Attributes.text("block_size"), readOnly: s.ReadOnly, cache: config.WriteThrough,
 		thin:   boolText(s.Attributes.on("emulate_tpu") || s.Attributes.on("emulate_tpws")),
-		vendor: "LIO-ORG", serial: s.WWN,
+		vendor: "LIO-ORG", serial: s.WWN, keepReservations: s.Attributes.on("force_pr_aptpl"),
 	}
+	d.physicalBlock = d.blockSize // only the block backstore reports a larger one
 	switch s.Plugin {
 	case "fileio":
 		d.model = "FILEIO"
+		if s.AIO { // which LIO does with direct I/O
+			d.direct = config.On
+		}
 	case "block":
-		d.model = "IBLOCK"
+		d.model, d.physicalBlock = "IBLOCK", p.devicePhysicalBlock(d)
 		p.notef(`block disks become writethrough; LIO showed hosts the device's own cache, for which cache = "writeback" is faster`)
 	case "ramdisk":
 		d.model, d.store = "RAMDISK-MCP", "ram:"
 		if s.NullIO {
 			d.store = "null:"
 		}
-		p.notef("disk %q is in memory, so it starts empty", s.Name)
 	default:
 		p.notef("disk %q is left out: srptd has nothing like the %q backstore", s.Name, s.Plugin)
 		return
@@ -141,8 +194,8 @@ func (p *plan) addLIODisk(s lioStorage) {
 		p.notef("disk %q loses its protection information (T10 DIF)", s.Name)
 	}
 	for _, group := range s.ALUA {
-		if group.Name != "default_tg_pt_gp" || group.State != 0 {
-			p.notef("disk %q loses its ALUA group %q; every path is now active", s.Name, group.Name)
+		if group.Name != lioDefaultGroup || group.State != aluaOptimized {
+			p.notef("disk %q loses its ALUA group %q; every path is active, and %s", s.Name, group.Name, oneMachine)
 		}
 	}
 	p.addDisk(d)

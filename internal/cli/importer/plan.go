@@ -1,9 +1,7 @@
 package importer
 
 import (
-	"encoding/binary"
 	"fmt"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -29,8 +27,10 @@ type plan struct {
 	disks []disk
 	// diskNames maps the old target's name of a disk to ours.
 	diskNames map[string]string
-	grants    []*grant
-	grantOf   map[config.Allow]*grant
+	// hidden holds the old names of placeholders, which hosts never saw.
+	hidden  map[string]bool
+	grants  []*grant
+	grantOf map[config.Allow]*grant
 	// taken holds the names, paths and designators in use.
 	taken map[setting]bool
 
@@ -54,27 +54,20 @@ type oldDisk struct {
 	path, store string
 	size        string
 	blockSize   string
-	readOnly    bool
-	cache       config.CacheMode
-	direct      config.Switch
-	thin        string
+	// physicalBlock is the physical block size that hosts were told.
+	physicalBlock    string
+	keepReservations bool
+	readOnly         bool
+	cache            config.CacheMode
+	direct           config.Switch
+	thin             string
 
 	vendor, model, serial, naa, eui64, t10 string
 }
 
-type lunMap map[config.LUN]config.Mapping
-
-// grant is what one initiator may see.
-type grant struct {
-	host    string
-	allow   config.Allow
-	luns    lunMap
-	targets int
-}
-
 func newPlan(opts Options) *plan {
 	return &plan{
-		opts: opts, diskNames: map[string]string{}, grantOf: map[config.Allow]*grant{},
+		opts: opts, diskNames: map[string]string{}, hidden: map[string]bool{}, grantOf: map[config.Allow]*grant{},
 		taken: map[setting]bool{}, noted: map[string]bool{},
 	}
 }
@@ -128,12 +121,26 @@ func (p *plan) addDisk(old oldDisk) {
 		p.notef("disk %q is left out: %s", old.name, problem)
 		return
 	}
+	switch old.store {
+	case "null:":
+		p.notef("disk %q discards all that is written to it, as it did before; remove it unless it is for benchmarks", old.name)
+	case "ram:":
+		p.notef("disk %q is in memory, so it starts empty", old.name)
+	}
 	name := p.uniqueName("disk", old.name)
 	d.settings[0].value = name
 	d.settings = append(d.settings, p.identity(old)...)
 	p.diskNames[old.id] = name
 	p.disks = append(p.disks, d)
 }
+
+// leaveOutStandby is for a disk that another machine was serving. Two srptds on
+// one store would share neither their caches nor their reservations.
+func (p *plan) leaveOutStandby(name string) {
+	p.notef("disk %q is left out: this machine was its standby, and srptd would serve it at once; import on the active machine", name)
+}
+
+const oneMachine = "only one machine may run srptd on its store at a time"
 
 // storage returns the settings without which the disk must not be served.
 func (p *plan) storage(old oldDisk) (d disk, problem string) {
@@ -150,23 +157,29 @@ func (p *plan) storage(old oldDisk) (d disk, problem string) {
 	case p.taken[path]:
 		return d, fmt.Sprintf("another disk already has its path %q", old.path)
 	default:
-		// With a size, a file on a volume that is not mounted would be created
-		// blank, and hosts would know it by the old disk's WWID.
-		d.settings = []setting{{"name", "new"}, {"path", old.path}}
+		// The old target served the bytes as they are, so a header that looks like a
+		// container's was written by a host, and converting it would harm that host.
+		d.settings = []setting{{"name", "new"}, {"path", old.path}, {"format", "raw"}}
+		// The size is only a comment: as a key it would create a blank file if the
+		// volume is not mounted, and hosts would know that by the old disk's WWID.
 		if old.size != "" {
 			d.comment = fmt.Sprintf("This disk had %s. srptd serves the whole file, which should be as long.", old.size)
 		}
-		if problem = p.checkLength(old); problem != "" {
+		if problem := p.checkLength(old); problem != "" {
 			return d, problem
 		}
 	}
-	d.settings = append(d.settings, setting{"block_size", old.blockSize}, setting{"cache", string(old.cache)},
-		setting{"direct", string(old.direct)}, setting{"thin", old.thin})
+	d.settings = append(d.settings, setting{"block_size", old.blockSize}, setting{"physical_block_size", old.physicalBlock},
+		setting{"cache", string(old.cache)}, setting{"direct", string(old.direct)}, setting{"thin", old.thin})
 	if old.readOnly {
 		d.settings = append(d.settings, setting{"read_only", "true"})
 	}
+	if old.keepReservations {
+		d.settings = append(d.settings, setting{"keep_reservations", "true"})
+	}
 	d.settings = slices.DeleteFunc(d.settings, func(s setting) bool { return s.value == "" })
-	if _, problem = check(d.settings...); problem == "" {
+	_, problem = check(d.settings...)
+	if problem == "" {
 		p.taken[path] = true
 	}
 	return d, problem
@@ -183,7 +196,7 @@ func (p *plan) checkLength(old oldDisk) (problem string) {
 		p.notef("disk %q had %d bytes, and its store cannot be seen from here; check that it is as long", old.name, int64(size))
 	case !info.Mode().IsRegular():
 	case info.Size() < int64(size):
-		return fmt.Sprintf("its file is shorter than the disk was; extend it with truncate -s %d, and import again", int64(size))
+		return fmt.Sprintf("its file is shorter than the disk was; if it is the right file, extend it with truncate -s '>%d' FILE, and import again", int64(size))
 	case info.Size() > int64(size):
 		p.notef("disk %q grows from %s to the length of its file, %s", old.name, old.size, sizeText(info.Size()))
 	}
@@ -222,78 +235,6 @@ func (p *plan) identity(old oldDisk) []setting {
 		kept = append(kept, s)
 	}
 	return kept
-}
-
-// addTarget records an enabled SRP target, which both formats name after a port's GID.
-func (p *plan) addTarget(name string) {
-	p.targets++
-	id, err := config.ParseAllow(name)
-	port := config.GUID(binary.BigEndian.Uint64(id.ID[8:]))
-	if err != nil || port == 0 {
-		p.unnamedPort = true
-	} else if len(p.ports) < maxEntries && !slices.Contains(p.ports, port) {
-		p.ports = append(p.ports, port)
-	}
-}
-
-// mapLUN adds an old LUN to luns, if it can be kept.
-func (p *plan) mapLUN(luns lunMap, owner string, number int, diskID string, readOnly bool) {
-	name := p.diskNames[diskID]
-	switch {
-	case name == "":
-		p.notef("LUN %d of %q is left out, since its disk %q is", number, owner, diskID)
-	case number < 0 || number > int(config.MaxLUN):
-		p.notef("LUN %d of %q is left out: the highest is %d", number, owner, config.MaxLUN)
-	default:
-		if number > 255 {
-			p.notef("LUN %d has flat addressing, so Linux now calls it %d in /dev/disk/by-path", number, 0x4000+number)
-		}
-		p.merge(luns, owner, config.Mapping{LUN: config.LUN(number), Disk: name, ReadOnly: readOnly})
-	}
-}
-
-// merge keeps the first of two mappings that clash, and the stricter of two that
-// differ only in access.
-func (p *plan) merge(luns lunMap, owner string, m config.Mapping) {
-	if first, used := luns[m.LUN]; used {
-		if first.Disk != m.Disk {
-			p.notef("%q had both %s and %s as LUN %d; only %[2]s is kept", owner, first.Disk, m.Disk, m.LUN)
-		} else if first != m {
-			p.notef("%q had LUN %d both read-only and writable; it is now read-only", owner, m.LUN)
-			m.ReadOnly = true
-			luns[m.LUN] = m
-		}
-		return
-	}
-	for _, first := range luns {
-		if first.Disk == m.Disk {
-			p.notef("%q had disk %s as both LUN %d and LUN %d; only LUN %[3]d is kept", owner, m.Disk, first.LUN, m.LUN)
-			return
-		}
-	}
-	luns[m.LUN] = m
-}
-
-// addGrant lets an initiator see luns, beside what it sees through other targets.
-func (p *plan) addGrant(host string, allow config.Allow, luns lunMap) {
-	g := p.grantOf[allow]
-	if g == nil {
-		if len(p.grants) >= maxEntries {
-			p.notef("initiators beyond the first %d are left out", maxEntries)
-			return
-		}
-		g = &grant{host: host, allow: allow, luns: maps.Clone(luns), targets: 1}
-		p.grantOf[allow] = g
-		p.grants = append(p.grants, g)
-		return
-	}
-	g.targets++
-	if !maps.Equal(g.luns, luns) {
-		p.notef("%q had different LUNs on different ports; it now has them all on every port", allow)
-		for _, n := range slices.Sorted(maps.Keys(luns)) {
-			p.merge(g.luns, allow.String(), luns[n])
-		}
-	}
 }
 
 // sizeText spells a number of bytes as config prints it.

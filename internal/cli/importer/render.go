@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -42,6 +43,12 @@ func oneLine(text string) string {
 	return escapeUnprintable(text)
 }
 
+// config takes any value in quotes, but these read better without.
+var (
+	unquotedKeys = []string{"block_size", "physical_block_size", "thin", "read_only", "keep_reservations"}
+	numberOrBool = regexp.MustCompile(`^([1-9][0-9]{0,8}|true|false)$`)
+)
+
 func (d disk) toml() string {
 	var b strings.Builder
 	b.WriteString("\n[[disk]]\n")
@@ -50,7 +57,7 @@ func (d disk) toml() string {
 	}
 	for _, s := range d.settings {
 		value := quote(s.value)
-		if slices.Contains([]string{"block_size", "thin", "read_only"}, s.key) && slices.Contains([]string{"512", "4096", "true", "false"}, s.value) {
+		if slices.Contains(unquotedKeys, s.key) && numberOrBool.MatchString(s.value) {
 			value = s.value
 		}
 		fmt.Fprintf(&b, "%s = %s\n", s.key, value)
@@ -185,7 +192,7 @@ func (p *plan) result() (*Result, error) {
 	}
 	target, hostChanges := p.targetTOML()
 	hosts := p.hostsTOML()
-	p.notef("persistent reservations are not in the file; cluster nodes must register again")
+	p.notef("persistent reservations are not in the file; cluster nodes must register again, and a fenced node can write until they have, so keep it switched off")
 
 	var b strings.Builder
 	fmt.Fprintf(&b, "# Imported from %s by srptd import. Stop the old target before starting srptd.\n", p.format)

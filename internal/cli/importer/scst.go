@@ -28,9 +28,18 @@ func (p *plan) readSCST(text string) error {
 	if err != nil {
 		return fmt.Errorf("setup_id %q is not a 32-bit number, and the disks' WWIDs depend on it", cut(root.value("setup_id"), 40))
 	}
+	standby := scstStandby(root)
 	for _, handler := range root.all("HANDLER") {
 		for _, device := range handler.all("DEVICE") {
-			p.addSCSTDisk(strings.ToLower(handler.word(1)), device, setupID)
+			switch name := device.word(1); {
+			case device.mayBeOn("dummy"):
+				p.hidden[name] = true
+				p.notef("the placeholder %q and its LUNs are left out: hosts never saw it, and srptd needs no LUN 0", name)
+			case device.off("active") || standby[name]:
+				p.leaveOutStandby(name)
+			default:
+				p.addSCSTDisk(strings.ToLower(handler.word(1)), device, setupID)
+			}
 		}
 	}
 	for _, driver := range root.all("TARGET_DRIVER") {
@@ -45,23 +54,54 @@ func (p *plan) readSCST(text string) error {
 		}
 	}
 	for _, group := range root.all("DEVICE_GROUP") {
-		p.notef("the ALUA device group %q is left out; every path is now active", group.word(1))
+		p.notef("the ALUA device group %q is left out; every path is active, and %s", group.word(1), oneMachine)
 	}
 	return nil
 }
 
-// scstCarried lists the device attributes that addSCSTDisk reads.
+// scstStandby returns the devices whose ALUA state barred I/O through all of this machine's targets.
+func scstStandby(root *stanza) map[string]bool {
+	local := map[string]bool{}
+	for _, driver := range root.all("TARGET_DRIVER") {
+		for _, target := range driver.all("TARGET") {
+			local[target.word(1)] = true
+		}
+	}
+	standby := map[string]bool{}
+	for _, devices := range root.all("DEVICE_GROUP") {
+		var active, barred bool
+		for _, group := range devices.all("TARGET_GROUP") {
+			switch {
+			case !slices.ContainsFunc(group.all("TARGET"), func(t *stanza) bool { return local[t.word(1)] }):
+			case slices.Contains([]string{"", "active", "nonoptimized"}, strings.ToLower(group.value("state"))):
+				active = true
+			default:
+				barred = true
+			}
+		}
+		for _, device := range devices.all("DEVICE") {
+			standby[device.word(1)] = barred && !active
+		}
+	}
+	return standby
+}
+
+// scstCarried lists the device attributes that the import reads.
 var scstCarried = []string{
 	"filename", "size", "size_mb", "blocksize", "read_only", "write_through", "nv_cache", "o_direct", "thin_provisioned",
 	"t10_vend_id", "prod_id", "usn", "t10_dev_id", "vend_specific_id", "eui64_id", "naa_id",
+	"dummy", "active", "cluster_mode", "lb_per_pb_exp",
 }
 
 func (p *plan) addSCSTDisk(handler string, dev *stanza, setupID uint64) {
 	name := dev.word(1)
 	d := oldDisk{
-		id: name, name: name, path: dev.value("filename"), size: scstSize(dev),
-		blockSize: cmp.Or(dev.value("blocksize"), "512"), readOnly: dev.on("read_only"),
+		id: name, name: name, path: dev.value("filename"),
+		blockSize: cmp.Or(dev.value("blocksize"), "512"), physicalBlock: "4096", readOnly: dev.mayBeOn("read_only"),
 		cache: config.WriteBack, vendor: "SCST_FIO",
+	}
+	if n, ok := dev.number("blocksize"); ok {
+		d.blockSize = strconv.FormatInt(n, 10)
 	}
 	switch handler {
 	case "vdisk_fileio":
@@ -69,7 +109,8 @@ func (p *plan) addSCSTDisk(handler string, dev *stanza, setupID uint64) {
 	case "vdisk_blockio":
 		d.vendor = "SCST_BIO"
 	case "vdisk_nullio":
-		d.store, d.size = "null:", cmp.Or(d.size, "2560GiB")
+		// Only this handler takes its size from the configuration.
+		d.store, d.size = "null:", cmp.Or(scstSize(dev), "2560GiB")
 	default:
 		p.notef("disk %q is left out: srptd has nothing like the %q handler", name, handler)
 		return
@@ -83,7 +124,15 @@ func (p *plan) addSCSTDisk(handler string, dev *stanza, setupID uint64) {
 			p.notef("disk %q loses its setting %q", name, strings.Join(attribute.words, " "))
 		}
 	}
-	if dev.on("write_through") || dev.on("nv_cache") {
+	if dev.off("lb_per_pb_exp") {
+		d.physicalBlock = d.blockSize
+	} else if handler == "vdisk_blockio" {
+		d.physicalBlock = p.devicePhysicalBlock(d)
+	}
+	if dev.mayBeOn("cluster_mode") {
+		p.notef("disk %q loses its cluster_mode, which shared reservations with other machines; %s", name, oneMachine)
+	}
+	if dev.mayBeOn("write_through") || dev.on("nv_cache") {
 		d.cache = config.WriteThrough
 	}
 	if dev.on("nv_cache") {
@@ -174,10 +223,10 @@ func (p *plan) scstLUNs(owner *stanza) lunMap {
 		p.notef("%q loses its addr_method %q, so hosts may give its LUNs other numbers", owner.word(1), method)
 	}
 	for _, lun := range owner.all("LUN") {
-		if n, err := strconv.Atoi(lun.word(1)); err != nil {
+		if n, err := strconv.ParseInt(lun.word(1), 0, 32); err != nil {
 			p.notef("line %d is left out: %q is not a LUN", lun.line, lun.word(1))
 		} else {
-			p.mapLUN(luns, owner.word(1), n, lun.word(2), lun.on("read_only"))
+			p.mapLUN(luns, owner.word(1), int(n), lun.word(2), lun.mayBeOn("read_only"))
 		}
 	}
 	return luns

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -44,7 +45,26 @@ func (s *stanza) value(key string) string {
 	return ""
 }
 
-func (s *stanza) on(key string) bool { return strings.Trim(s.value(key), "0") != "" }
+// number reads an attribute as the kernel does: 0x starts hex, and 0 octal.
+func (s *stanza) number(key string) (n int64, ok bool) {
+	n, err := strconv.ParseInt(s.value(key), 0, 64)
+	return n, err == nil
+}
+
+// on reports whether a flag is a number other than zero.
+func (s *stanza) on(key string) bool {
+	n, ok := s.number(key)
+	return ok && n != 0
+}
+
+// mayBeOn is on for flags that protect something: one that is not a number counts as set.
+func (s *stanza) mayBeOn(key string) bool {
+	n, ok := s.number(key)
+	return n != 0 || !ok && s.all(key) != nil
+}
+
+// off reports whether a flag that is set by default is given, and is not on.
+func (s *stanza) off(key string) bool { return s.all(key) != nil && !s.on(key) }
 
 var (
 	// token is a comment, a brace, a quoted word or a bare one.
