@@ -102,11 +102,11 @@ func listenError(addr Address, err error) error {
 	var hint string
 	switch {
 	case errors.Is(err, unix.EADDRINUSE):
-		hint = "; stop the program or kernel target that holds it (see `rdma resource show cm_id`), or choose another port"
+		hint = "; choose another port, or stop the program or kernel target that holds it (see `rdma resource show cm_id`) once its hosts have logged out"
 	case errors.Is(err, unix.EACCES):
 		hint = "; choose a port from 1024 up, or grant CAP_NET_BIND_SERVICE"
 	case errors.Is(err, unix.EADDRNOTAVAIL):
-		hint = "; give that address to an RDMA interface, or listen on another"
+		hint = "; listen on an address of this machine, or give that address to an RDMA interface if no other machine has it"
 	case errors.Is(err, unix.ENODEV):
 		hint = "; the interface with that address has no RDMA device (see `rdma link`)"
 	}

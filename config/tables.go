@@ -60,7 +60,7 @@ func (l *loader) readDisk(v value) {
 		l.addf(keyPos(v, "physical_block_size"), "physical_block_size: %d is less than the block_size of %d", d.PhysicalBlockSize, d.BlockSize)
 	}
 	l.incomplete = l.incomplete || d.Name == ""
-	l.claim(keyPos(v, "name"), "disk name", d.Name, "rename one of them")
+	l.claim(keyPos(v, "name"), "disk name", d.Name, "rename the one that was never served, since to hosts a renamed disk is a new one")
 
 	const fix = "hosts would take the two disks for one"
 	id := d.Identity
