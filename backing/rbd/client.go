@@ -7,7 +7,6 @@ package rbd
 import "C"
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 	"unsafe"
 )
 
@@ -29,14 +29,19 @@ type Options struct {
 	Keyring                string
 	Pool, Namespace, Image string
 	ReadOnly               bool
+	// MaxHold, unless 0, is how long a change may wait while a snapshot is taken.
+	// Then it fails, unsent, with an error that matches syscall.EAGAIN.
+	MaxHold time.Duration
 }
 
 // spec names the image as the rbd command does.
-func (o Options) spec() string {
+func (o Options) spec() string { return o.poolSpec() + "/" + o.Image }
+
+func (o Options) poolSpec() string {
 	if o.Namespace == "" {
-		return o.Pool + "/" + o.Image
+		return o.Pool
 	}
-	return o.Pool + "/" + o.Namespace + "/" + o.Image
+	return o.Pool + "/" + o.Namespace
 }
 
 // essential are the settings on which the data's safety rests. They override the
@@ -48,6 +53,7 @@ var essential = map[string]string{
 	"rbd_discard_on_zeroed_write_same": "false",
 }
 
+// imposed are the other settings that override the configuration file.
 var imposed = map[string]string{
 	"rados_osd_op_timeout": "0", // a write that timed out could still land
 	"rados_mon_op_timeout": "15",
@@ -77,7 +83,6 @@ type client struct {
 }
 
 func connect(opts Options) (*client, error) {
-	opts.User = cmp.Or(opts.User, "admin")
 	var cluster C.rados_t
 	if err := errorOf(C.rados_create(&cluster, text(opts.User))); err != nil {
 		return nil, fmt.Errorf("starting a Ceph client: %w", err)
@@ -156,6 +161,18 @@ func (c *client) openPool(opts Options) error {
 	C.rados_ioctx_set_namespace(io, text(opts.Namespace))
 	C.rados_set_pool_full_try(io) // A full pool then fails writes, where it would hold them for ever.
 	return nil
+}
+
+// openPoolByID opens another pool, which the caller must destroy.
+func (c *client) openPoolByID(id C.int64_t, namespace string) (io C.rados_ioctx_t, name string, err error) {
+	if err := errorOf(C.rados_ioctx_create2(c.cluster, id, &io)); err != nil {
+		return nil, "", err
+	}
+	C.rados_ioctx_set_namespace(io, text(namespace))
+	C.rados_set_pool_full_try(io)
+	buffer := make([]byte, 4096)
+	C.rados_ioctx_get_pool_name(io, bytesOf(buffer), C.uint(len(buffer))) // The name is only for messages.
+	return io, C.GoString(bytesOf(buffer)), nil
 }
 
 func (c *client) close() {

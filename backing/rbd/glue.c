@@ -69,3 +69,29 @@ static void watch_failed(void *arg, uint64_t cookie, int err) {
 int glue_watch(struct glue_watch *watch) {
 	return rados_watch2(watch->io, watch->object, &watch->cookie, notified, watch_failed, watch);
 }
+
+static void quiesce(void *tag) { post((uintptr_t)tag, GLUE_QUIESCE); }
+static void unquiesce(void *tag) { post((uintptr_t)tag, GLUE_UNQUIESCE); }
+
+int glue_watch_snapshots(rbd_image_t image, uintptr_t tag, uint64_t *handle) {
+	return rbd_quiesce_watch(image, quiesce, unquiesce, (void *)tag, handle);
+}
+
+int glue_notify_self(rados_t cluster, rados_ioctx_t io, const char *object, uint64_t timeout_ms) {
+	char *reply = NULL;
+	size_t length = 0, ack_count, silent_count;
+	struct notify_ack_t *acks;
+	struct notify_timeout_t *silent;
+	int rc = rados_notify2(io, object, NULL, 0, timeout_ms, &reply, &length);
+	if (rc == 0)
+		rc = -ETIMEDOUT;
+	if (rc == -ETIMEDOUT && length != 0 &&
+	    rados_decode_notify_response(reply, length, &acks, &ack_count, &silent, &silent_count) == 0) {
+		for (size_t i = 0; i < ack_count; i++)
+			if (acks[i].notifier_id == rados_get_instance_id(cluster))
+				rc = 0;
+		rados_free_notify_response(acks, ack_count, silent);
+	}
+	rados_buffer_free(reply);
+	return rc;
+}

@@ -18,3 +18,12 @@ int glue_first_run(rbd_image_t image, uint64_t offset, uint64_t length, struct g
 struct glue_watch { rados_ioctx_t io; char *object; uintptr_t tag; uint64_t cookie; };
 
 int glue_watch(struct glue_watch *watch);
+
+// The results in the events of glue_watch_snapshots.
+enum { GLUE_QUIESCE, GLUE_UNQUIESCE };
+
+int glue_watch_snapshots(rbd_image_t image, uintptr_t tag, uint64_t *handle);
+
+// glue_notify_self sends an empty notice to an object's watchers. It gives
+// -ETIMEDOUT unless this client is among those that acknowledge it.
+int glue_notify_self(rados_t cluster, rados_ioctx_t io, const char *object, uint64_t timeout_ms);

@@ -42,6 +42,7 @@ type Store struct {
 	info       atomic.Pointer[backing.Info]
 	gate       Gate
 	peers      *Peers
+	quiescer   quiescer
 
 	events, posts *os.File // the ends of the pipe from Ceph's threads
 	tag           uintptr  // of slot 0
@@ -55,12 +56,15 @@ type Store struct {
 // Open connects to the cluster and opens an image. While the monitors answer and
 // the image's OSDs do not, it blocks.
 func Open(opts Options) (*Store, error) {
+	opts.User = cmp.Or(opts.User, "admin")
 	client, err := connect(opts)
 	if err != nil {
 		return nil, err
 	}
 	s := &Store{opts: opts, client: client, gate: openGate{}}
-	for _, step := range []func() error{s.openImage, s.describe, s.checkSettings, s.startReaping, s.findPeers} {
+	for _, step := range []func() error{
+		s.openImage, s.describe, s.checkSettings, s.checkRights, s.startReaping, s.watchSnapshots, s.findPeers,
+	} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
@@ -75,10 +79,10 @@ func (s *Store) openImage() error {
 	err := errorOf(C.rbd_open(s.client.io, text(s.opts.Image), &image, nil))
 	switch {
 	case errors.Is(err, syscall.ENOENT):
-		return fmt.Errorf("there is no RBD image %q; make it with `rbd create --image-feature layering --size SIZE %[1]s`", s.opts.spec())
+		return fmt.Errorf("there is no RBD image %q; look for it with `rbd ls %s` and `rbd trash ls %[2]s`, or for a new, empty disk "+
+			"run `rbd create --image-feature layering --size SIZE %s`", s.opts.spec(), word(s.opts.poolSpec()), word(s.opts.spec()))
 	case errors.Is(err, os.ErrPermission):
-		return fmt.Errorf("client.%s may not open RBD image %q; allow it with `ceph auth caps client.%[1]s mon 'profile rbd' osd 'profile rbd pool=%[3]s'`",
-			cmp.Or(s.opts.User, "admin"), s.opts.spec(), s.opts.Pool)
+		return s.explainDenial()
 	case err != nil:
 		return s.explain(err)
 	}
@@ -118,9 +122,9 @@ func (s *Store) checkSettings() error {
 	for _, option := range options[:count] {
 		name, value := C.GoString(option.name), C.GoString(option.value)
 		if want, matters := essential[name]; matters && value != want {
-			fix := fmt.Sprintf("rbd config image remove %s %s", s.opts.spec(), name)
+			fix := fmt.Sprintf("rbd config image remove %s %s", word(s.opts.spec()), name)
 			if option.source == C.RBD_CONFIG_SOURCE_POOL {
-				fix = fmt.Sprintf("rbd config image set %s %s %s", s.opts.spec(), name, want)
+				fix = fmt.Sprintf("rbd config image set %s %s %s", word(s.opts.spec()), name, want)
 			}
 			return s.explain(fmt.Errorf("%w with %s set to %q; run `%s`", ErrUnshareable, name, value, fix))
 		}
@@ -145,8 +149,13 @@ func (s *Store) checkFeatures(present C.uint64_t) error {
 	if names == nil {
 		return nil
 	}
-	return fmt.Errorf("%w, since they would fight over its lock; run `rbd feature disable %s %s`",
-		ErrUnshareable, s.opts.spec(), strings.Join(names, " "))
+	// The lock is what keeps two other writers apart, and a mirror is fed from the journal.
+	caution := "no other program uses it"
+	if present&C.RBD_FEATURE_JOURNALING != 0 {
+		caution += " and it is not mirrored, since this would end the mirroring and remove the mirror's copy"
+	}
+	return fmt.Errorf("%w, since they would fight over its lock; if %s, run `rbd feature disable %s %s`",
+		ErrUnshareable, caution, word(s.opts.spec()), strings.Join(names, " "))
 }
 
 // Fingerprint tells the image from every other, in any cluster and whatever its name.
@@ -172,21 +181,23 @@ func (s *Store) Refresh() (backing.Info, error) {
 }
 
 // Close implements backing.Store. No call of the store or of its Peers may be
-// under way. It blocks while the cluster does not answer.
+// under way. It blocks while the cluster does not answer, or a snapshot is being taken.
 func (s *Store) Close() (err error) {
 	if s.peers != nil {
 		s.peers.close()
 	}
 	if s.image != nil {
-		// A fenced client has nothing left to flush.
-		if err = errorOf(C.rbd_close(s.image)); errors.Is(err, errBlocklisted) {
-			err = nil
+		s.quiescer.stop()
+		err = errorOf(C.rbd_close(s.image))
+		if errors.Is(err, errBlocklisted) {
+			err = nil // A fenced client has nothing left to flush.
 		}
 	}
 	s.client.close()
 	if s.posts != nil {
 		err = errors.Join(err, s.posts.Close())
 		<-s.reaped
+		s.quiescer.running.Wait()
 		err = errors.Join(err, s.events.Close())
 	}
 	return err

@@ -37,7 +37,7 @@ func (openGate) Leave(uint64)               {}
 // SetGate puts a gate before the store. Call it before the first request.
 func (s *Store) SetGate(gate Gate) { s.gate = gate }
 
-// slot is a request while Ceph has it.
+// slot is a request from when the gate admits it until it completes.
 type slot struct {
 	index    uint32
 	queue    *backing.Queue
@@ -47,8 +47,11 @@ type slot struct {
 	pins     runtime.Pinner
 }
 
-// watchSlot marks the events of the watch.
-const watchSlot = math.MaxUint32
+// These take the place of a slot's index in the events that belong to no request.
+const (
+	watchSlot    = math.MaxUint32 - iota // from Peers.Watch
+	snapshotSlot                         // from watchSnapshots
+)
 
 var glueOps = [...]C.enum_glue_op{
 	backing.OpRead: C.GLUE_READ, backing.OpWrite: C.GLUE_WRITE, backing.OpFlush: C.GLUE_FLUSH,
@@ -59,39 +62,62 @@ var glueOps = [...]C.enum_glue_op{
 // Submit implements backing.Store. Once the client has been fenced, requests fail
 // with an error that matches syscall.EAGAIN.
 func (s *Store) Submit(q *backing.Queue, r *backing.Request) bool {
-	length := r.Length
-	if r.Op == backing.OpRead || r.Op == backing.OpWrite {
-		length = int64(len(r.Data))
-	}
-	if r.Err = backing.Check(s, r); r.Err != nil || length == 0 && r.Op != backing.OpFlush {
+	r.Err = backing.Check(s, r)
+	if r.Err != nil || lengthOf(r) == 0 && r.Op != backing.OpFlush {
 		return true
 	}
-	if length > math.MaxInt32 && r.Op != backing.OpExtent {
+	if lengthOf(r) > math.MaxInt32 && r.Op != backing.OpExtent {
 		r.Err = s.explain(fmt.Errorf("librbd takes less than 2 GiB at once: %w", syscall.EINVAL))
 		return true
 	}
-	ticket, err := s.gate.Enter(r.Op != backing.OpRead && r.Op != backing.OpExtent && r.Op != backing.OpFlush)
-	if r.Err = err; err != nil {
+	ticket, err := s.gate.Enter(changesData(r))
+	if err != nil {
+		r.Err = err
 		return true
 	}
 	at := s.take()
 	at.queue, at.request, at.ticket = q, r, ticket
+	if changesData(r) {
+		if resumed := s.quiescer.begin(); resumed != nil {
+			go s.sendWhenResumed(at, resumed)
+			return false
+		}
+	}
+	s.send(at)
+	return false
+}
+
+func lengthOf(r *backing.Request) int64 {
+	if r.Op == backing.OpRead || r.Op == backing.OpWrite {
+		return int64(len(r.Data))
+	}
+	return r.Length
+}
+
+func changesData(r *backing.Request) bool {
+	return r.Op != backing.OpRead && r.Op != backing.OpExtent && r.Op != backing.OpFlush
+}
+
+// send gives a request to librbd, whose answer comes to answered.
+func (s *Store) send(at *slot) {
+	r := at.request
 	if r.Op == backing.OpExtent {
-		go func() { s.finish(at, s.mapExtent(r)) }()
-		return false
+		go func() { s.answered(at, s.mapExtent(r)) }()
+		return
 	}
 	if len(r.Data) != 0 {
 		at.pins.Pin(&r.Data[0])
 	}
 	at.pins.Pin(at.mismatch)
-	s.mu.Lock() // The reaper's lock orders it after the writes above; the pipe does not say so to Go.
+	op, offset, length, data, mismatch := glueOps[r.Op], r.Offset, lengthOf(r), r.Data, at.mismatch
+	// The answer comes through C and a pipe, in which Go's memory model sees no order.
+	// Taking the lock that reap takes puts all of the above before it.
+	s.mu.Lock()
 	tag := C.uintptr_t(s.tag | uintptr(at.index))
 	s.mu.Unlock()
-	if rc := C.glue_submit(s.image, glueOps[r.Op], C.uint64_t(r.Offset), C.size_t(length),
-		bytesOf(r.Data), C.size_t(len(r.Data)), at.mismatch, tag); rc < 0 {
-		s.finish(at, rc)
+	if rc := C.glue_submit(s.image, op, C.uint64_t(offset), C.size_t(length), bytesOf(data), C.size_t(len(data)), mismatch, tag); rc < 0 {
+		s.answered(at, rc)
 	}
-	return false
 }
 
 func (s *Store) take() *slot {
@@ -107,29 +133,43 @@ func (s *Store) take() *slot {
 	return at
 }
 
-// InFlight returns the number of requests that Ceph has not answered.
+// InFlight returns the number of requests that wait for Ceph or for a snapshot.
 func (s *Store) InFlight() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.slots) - len(s.free)
 }
 
-func (s *Store) finish(at *slot, result C.int) {
-	q, r := at.queue, at.request
-	switch err := errorOf(result); {
-	case err == nil && r.Op == backing.OpRead && int(result) != len(r.Data):
-		r.Err = s.explain(backing.ErrTruncated)
-	case err == nil:
-	case errors.Is(err, syscall.EILSEQ) && r.Op == backing.OpCompareAndWrite:
-		// Releases count from the object's start or from the request's; both are whole sectors.
-		r.Err = backing.MiscompareError(*at.mismatch % maxCompare)
-	case errors.Is(err, errBlocklisted):
-		r.Err = s.explain(fmt.Errorf("this client has been fenced: %w", syscall.EAGAIN))
-	case errors.Is(err, syscall.EAGAIN):
-		r.Err = s.explain(syscall.EIO)
-	default:
-		r.Err = s.explain(err)
+// answered completes a request with librbd's result.
+func (s *Store) answered(at *slot, result C.int) {
+	if changesData(at.request) {
+		s.quiescer.end()
 	}
+	s.complete(at, s.outcome(at, result))
+}
+
+func (s *Store) outcome(at *slot, result C.int) error {
+	r, err := at.request, errorOf(result)
+	switch {
+	case err == nil && r.Op == backing.OpRead && int(result) != len(r.Data):
+		return s.explain(backing.ErrTruncated)
+	case err == nil:
+		return nil
+	case errors.Is(err, syscall.EILSEQ) && r.Op == backing.OpCompareAndWrite:
+		// Some releases of Ceph count from the object's start, others from the request's. They differ by whole sectors.
+		return backing.MiscompareError(*at.mismatch % maxCompare)
+	case errors.Is(err, errBlocklisted):
+		return s.explain(fmt.Errorf("this client has been fenced: %w", syscall.EAGAIN))
+	case errors.Is(err, syscall.EAGAIN):
+		return s.explain(syscall.EIO) // From this store, EAGAIN promises that a retry is safe.
+	}
+	return s.explain(err)
+}
+
+// complete frees a request's slot and hands the request back.
+func (s *Store) complete(at *slot, err error) {
+	q, r := at.queue, at.request
+	r.Err = err
 	s.gate.Leave(at.ticket)
 	at.pins.Unpin()
 	at.queue, at.request = nil, nil
@@ -148,7 +188,8 @@ func (s *Store) mapExtent(r *backing.Request) C.int {
 	r.Length = min(r.Length, extentObjects*s.objectSize)
 	result := C.glue_first_run(s.image, C.uint64_t(r.Offset), C.uint64_t(r.Length), &run)
 	start, end := int64(run.start)&^(sector-1), (int64(run.end)+sector-1)&^(sector-1)
-	if r.Mapped = end > r.Offset && start <= r.Offset; r.Mapped {
+	r.Mapped = end > r.Offset && start <= r.Offset
+	if r.Mapped {
 		r.Length = min(r.Length, end-r.Offset)
 	} else if start > r.Offset {
 		r.Length = min(r.Length, start-r.Offset)
@@ -156,10 +197,12 @@ func (s *Store) mapExtent(r *backing.Request) C.int {
 	return result
 }
 
-func (s *Store) startReaping() (err error) {
-	if s.events, s.posts, err = os.Pipe(); err != nil {
+func (s *Store) startReaping() error {
+	events, posts, err := os.Pipe()
+	if err != nil {
 		return err
 	}
+	s.events, s.posts, s.quiescer.requests = events, posts, make(chan C.int, 2)
 	s.tag, s.reaped = s.posts.Fd()<<32, make(chan struct{}) // Fd makes that end block, as C needs.
 	s.peers = &Peers{client: s.client, nudged: make(chan struct{}, 1)}
 	go s.reap()
@@ -170,6 +213,7 @@ func (s *Store) startReaping() (err error) {
 func (s *Store) reap() {
 	const eventSize = 8 // Each is written at once, so reads never split one.
 	defer close(s.reaped)
+	defer close(s.quiescer.requests)
 	batch := make([]byte, 256*eventSize)
 	for {
 		n, err := s.events.Read(batch)
@@ -180,14 +224,17 @@ func (s *Store) reap() {
 		}
 		for event := batch[:n]; len(event) != 0; event = event[eventSize:] {
 			index, result := binary.NativeEndian.Uint32(event), C.int(binary.NativeEndian.Uint32(event[4:]))
-			if index == watchSlot {
+			switch index {
+			case watchSlot:
 				s.peers.watched(result)
-				continue
+			case snapshotSlot:
+				s.quiescer.requests <- result
+			default:
+				s.mu.Lock()
+				at := s.slots[index]
+				s.mu.Unlock()
+				s.answered(at, result)
 			}
-			s.mu.Lock()
-			at := s.slots[index]
-			s.mu.Unlock()
-			s.finish(at, result)
 		}
 	}
 }

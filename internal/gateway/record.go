@@ -87,7 +87,8 @@ func decodeRecord(data []byte) (*record, error) {
 	case r.Format > recordFormat:
 		return nil, fmt.Errorf("%w: it has format %d, and this program reads format %d; upgrade it", ErrRecord, r.Format, recordFormat)
 	case err != nil || r.Format != recordFormat || r.Version == 0:
-		return nil, fmt.Errorf("%w: it is damaged; stop every gateway and remove the image's srptd objects", ErrRecord)
+		return nil, fmt.Errorf("%w: it is damaged; stop every gateway and its hosts' I/O, and remove the image's srptd objects, "+
+			"which keeps the data but forgets the reservations, so that hosts which were fenced can write again", ErrRecord)
 	}
 	return r, nil
 }

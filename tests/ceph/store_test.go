@@ -90,7 +90,7 @@ func TestMistakesGetOneClearLine(t *testing.T) {
 	for want, spoil := range map[string]func(*rbd.Options){
 		`there is no Ceph pool "nope"`:                   func(o *rbd.Options) { o.Pool = "nope" },
 		`there is no RBD image "disks/nope"`:             func(o *rbd.Options) { o.Image = "nope" },
-		"osd 'profile rbd pool=private'":                 func(o *rbd.Options) { o.Pool = "private" },
+		"profile rbd pool=private":                       func(o *rbd.Options) { o.Pool = "private" },
 		"the key of client.srptd in \"" + wrongKey:       func(o *rbd.Options) { o.Keyring = wrongKey },
 		"the key of client.nobody":                       func(o *rbd.Options) { o.User = "nobody" },
 		"cannot read the Ceph keyring":                   func(o *rbd.Options) { o.Keyring = wrongKey + ".missing" },

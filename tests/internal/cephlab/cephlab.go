@@ -28,6 +28,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -109,8 +110,8 @@ type Cluster struct {
 	Config   string
 	Mon, OSD *exec.Cmd
 
-	dir    string
-	images atomic.Int32
+	dir   string
+	names atomic.Int32 // makes each new name unique
 }
 
 // New returns a cluster that ends with the test.
@@ -241,10 +242,55 @@ func (c *Cluster) RBD(t testing.TB, args ...string) string {
 	return out
 }
 
+// Export returns the contents of an image or snapshot. It goes through a file, since rbd fails when a pipe is full.
+func (c *Cluster) Export(t testing.TB, spec string) []byte {
+	t.Helper()
+	file := filepath.Join(t.TempDir(), "export")
+	c.RBD(t, "export", spec, file)
+	data, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
+
+// StartRBD starts the rbd program. The caller must wait for it.
+func (c *Cluster) StartRBD(t testing.TB, output io.Writer, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := c.program(t.Context(), "rbd", args...)
+	cmd.Stdout, cmd.Stderr = output, output
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	return cmd
+}
+
+// Shell runs a command line as an administrator of the cluster would, and returns its output.
+func (c *Cluster) Shell(t testing.TB, line string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "bash", "-e", "-o", "pipefail", "-c", line)
+	cmd.Dir, cmd.Env = t.TempDir(), []string{"PATH=" + os.Getenv("PATH"), "CEPH_CONF=" + c.Config}
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", line, err, out)
+	}
+	return string(out)
+}
+
+// NewPool makes a pool that User may not use, and returns its name.
+func (c *Cluster) NewPool(t testing.TB) string {
+	t.Helper()
+	name := fmt.Sprint("pool", c.names.Add(1))
+	if err := c.Command(`{"prefix":"osd pool create","pool":"` + name + `","pg_num":1}`); err != nil {
+		t.Fatal(err)
+	}
+	return name
+}
+
 // Image makes an image that gateways can share, and returns its name within Pool.
 func (c *Cluster) Image(t testing.TB, size int64, args ...string) string {
 	t.Helper()
-	name := fmt.Sprint("image", c.images.Add(1))
+	name := fmt.Sprint("image", c.names.Add(1))
 	c.RBD(t, append([]string{"create", Pool + "/" + name, "--size", fmt.Sprint(size, "B"), "--image-feature", "layering"}, args...)...)
 	return name
 }
@@ -253,7 +299,7 @@ func (c *Cluster) Image(t testing.TB, size int64, args ...string) string {
 func (c *Cluster) ConfigWith(t testing.TB, lines string) string {
 	t.Helper()
 	text, err := os.ReadFile(c.Config)
-	path := filepath.Join(c.dir, fmt.Sprint("client", c.images.Add(1), ".conf"))
+	path := filepath.Join(c.dir, fmt.Sprint("client", c.names.Add(1), ".conf"))
 	if err = errors.Join(err, os.WriteFile(path, fmt.Appendf(text, "[client]\n%s\n", lines), 0o600)); err != nil {
 		t.Fatal(err)
 	}
