@@ -42,7 +42,7 @@ other login. An interrupt stops it early, with the figures so far.
 It finds the target's IDs as srptd probe does.`,
 		Example: `  srptd bench --guid 0002c90300a1b2c3 192.0.2.1:5555
   srptd bench --pattern read --block-size 512KiB --depth 4 --channels 2 --guid 0002c90300a1b2c3 192.0.2.1:5555`,
-		Args: cobra.MinimumNArgs(1),
+		Args: atLeastOneArg(targetArg),
 	}
 	client, f := socketFlag(cmd), cmd.Flags()
 	flags.declare(f)

@@ -1,53 +1,122 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/admin"
 )
 
 func newCheckCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "check [FILE]",
+	var file string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "check [FILE | --config FILE]",
 		Short: "Check a configuration file",
 		Long: "Check a configuration file (" + config.DefaultFile + " by default) and those that it includes,\n" +
 			"and report every error with its line. No disk or state is touched.",
-		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			file := config.DefaultFile
-			if len(args) == 1 {
-				file = args[0]
-			}
-			cfg, err := config.Load(file)
-			if err != nil {
-				return err
-			}
-			_, err = fmt.Fprint(cmd.OutOrStdout(), summary(cfg))
-			return err
-		},
+		Args: atMostOneArg("the name of a configuration file"),
 	}
+	cmd.Flags().StringVar(&file, "config", config.DefaultFile, "check this `FILE`")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON, also if there are errors")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) == 1 && cmd.Flags().Changed("config"):
+			return badInput(errors.New("name the file as an argument or with --config, not both"))
+		case len(args) == 1:
+			file = args[0]
+		case file == "":
+			return badInput(errors.New("--config needs the name of a file"))
+		}
+		cfg, err := config.Load(file)
+		if err != nil && !asJSON {
+			return err
+		}
+		return errors.Join(err, printReport(cmd.OutOrStdout(), newCheckReport(cfg, err), asJSON))
+	}
+	return cmd
 }
 
-// summary shows how a valid configuration was understood.
-func summary(cfg *config.Config) string {
-	var text strings.Builder
+// checkReport shows how a configuration was understood, or what is wrong with it.
+type checkReport struct {
+	Valid  bool          `json:"valid"`
+	Errors []checkError  `json:"errors"`
+	Disks  []checkedDisk `json:"disks"`
+	Hosts  []checkedHost `json:"hosts"`
+}
+
+type checkError struct {
+	File string `json:"file"`
+	// Line is 0 for the file as a whole.
+	Line    int    `json:"line"`
+	Message string `json:"message"`
+}
+
+type checkedDisk struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
+	// Size is 0 for a disk that is as large as its store.
+	Size     int64  `json:"size_bytes"`
+	Cache    string `json:"cache"`
+	ReadOnly bool   `json:"read_only"`
+}
+
+type checkedHost struct {
+	Name  string      `json:"name"`
+	Allow []string    `json:"allow"`
+	LUNs  []admin.LUN `json:"luns"`
+}
+
+// newCheckReport takes the results of config.Load.
+func newCheckReport(cfg *config.Config, err error) *checkReport {
+	report := &checkReport{Valid: err == nil, Errors: []checkError{}, Disks: []checkedDisk{}, Hosts: []checkedHost{}}
+	if invalid, ok := errors.AsType[*config.Error](err); ok {
+		for _, p := range invalid.Problems {
+			report.Errors = append(report.Errors, checkError{File: p.Pos.File, Line: p.Pos.Line, Message: p.Message})
+		}
+	}
+	if err != nil {
+		return report
+	}
 	for _, disk := range cfg.Disks {
+		report.Disks = append(report.Disks, checkedDisk{
+			Name: disk.Name, Path: disk.Path, Size: int64(disk.Size), Cache: string(disk.Cache), ReadOnly: disk.ReadOnly,
+		})
+	}
+	for _, entry := range cfg.Hosts {
+		host := checkedHost{Name: entry.Name, Allow: []string{}, LUNs: []admin.LUN{}}
+		for _, allow := range entry.Allow {
+			host.Allow = append(host.Allow, allow.String())
+		}
+		for _, m := range entry.LUNs {
+			host.LUNs = append(host.LUNs, admin.LUN{LUN: int(m.LUN), Disk: m.Disk, ReadOnly: m.ReadOnly})
+		}
+		report.Hosts = append(report.Hosts, host)
+	}
+	return report
+}
+
+// Text is for a valid configuration.
+func (r *checkReport) Text() string {
+	var text strings.Builder
+	for _, disk := range r.Disks {
 		fmt.Fprintf(&text, "disk %s: %q, %s", disk.Name, disk.Path, disk.Cache)
 		if disk.Size != 0 {
-			fmt.Fprintf(&text, ", %s", disk.Size)
+			fmt.Fprintf(&text, ", %s", config.Size(disk.Size))
 		}
 		text.WriteString(readOnly(disk.ReadOnly) + "\n")
 	}
-	for _, host := range cfg.Hosts {
+	for _, host := range r.Hosts {
 		fmt.Fprintf(&text, "host %s: allows %v\n", host.Name, host.Allow)
 		for _, m := range host.LUNs {
 			fmt.Fprintf(&text, "  LUN %d: %s%s\n", m.LUN, m.Disk, readOnly(m.ReadOnly))
 		}
 	}
-	if len(cfg.Hosts) == 0 {
+	if len(r.Hosts) == 0 {
 		text.WriteString("no [[host]]: nobody is allowed to log in\n")
 	}
 	return text.String() + "OK\n"

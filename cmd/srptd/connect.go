@@ -9,11 +9,10 @@ import (
 	"os/signal"
 	"strings"
 
-	systemd "github.com/coreos/go-systemd/v22/daemon"
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"github.com/srptd/srptd/internal/daemon/spool"
 	"github.com/srptd/srptd/internal/host/addtarget"
 	"github.com/srptd/srptd/internal/host/connect"
 )
@@ -107,14 +106,12 @@ func loginAll(ctx context.Context, w io.Writer, host *connect.Host, lines []addt
 func watchLogins(cmd *cobra.Command, host *connect.Host, path string) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGINT, unix.SIGTERM)
 	defer stop()
-	signal.Ignore(unix.SIGHUP) // the file is reread unasked
-	log := logrus.New()
-	log.SetOutput(cmd.ErrOrStderr())
-	err := host.Watch(ctx, path, log, func(state string) {
-		if _, err := systemd.SdNotify(false, state); err != nil {
-			log.WithError(err).Warn("cannot notify systemd")
-		}
-	})
+	// The file is read again without a signal, and logins must go on if the reader of the log goes away.
+	signal.Ignore(unix.SIGHUP, unix.SIGPIPE)
+	log := spooledLogger(cmd)
+	systemd := spool.Systemd(log)
+	defer systemd.Drain()
+	err := host.Watch(ctx, path, log, func(state string) { fmt.Fprint(systemd, state) })
 	if err != nil {
 		return badInput(err)
 	}

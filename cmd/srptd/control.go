@@ -59,7 +59,7 @@ func newReloadCommand() *cobra.Command {
 		Use:   "reload",
 		Short: "Apply the configuration file to the running daemon",
 		Long:  "Apply all of the configuration file or, if anything is wrong, none of it, and read the size of every\nstore again. SIGHUP does the same.",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 	}
 	client := socketFlag(cmd)
 	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "print the difference and change nothing")
@@ -69,7 +69,7 @@ func newReloadCommand() *cobra.Command {
 
 func newDiskCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "disk", Short: "Step in on a disk of the running daemon", Args: cobra.NoArgs,
+		Use: "disk", Short: "Step in on a disk of the running daemon", Args: onlyActions,
 		RunE: func(*cobra.Command, []string) error {
 			return badInput(errors.New("name an action: offline, online, reopen, adopt or clear-reservations"))
 		},
@@ -77,7 +77,7 @@ func newDiskCommand() *cobra.Command {
 	client := socketFlag(cmd)
 	var request admin.DiskRequest
 	add := func(action admin.DiskAction, short string) *cobra.Command {
-		sub := &cobra.Command{Use: string(action) + " NAME", Short: short, Args: cobra.ExactArgs(1)}
+		sub := &cobra.Command{Use: string(action) + " NAME", Short: short, Args: oneArg("the name of a disk")}
 		sub.RunE = reporting(func(ctx context.Context, args []string) (admin.Report, error) {
 			request.Name, request.Action = args[0], action
 			return client().Disk(ctx, request)
@@ -100,7 +100,7 @@ func newDisconnectCommand() *cobra.Command {
 		Use:   "disconnect [--block] HOST",
 		Short: "End a host's channels",
 		Long:  "End the channels of HOST: the name of a [[host]], or an address, network, GUID or port ID.\nA Linux host logs in again within seconds unless it is blocked.",
-		Args:  cobra.ExactArgs(1),
+		Args:  oneArg("the name, address or ID of a host"),
 	}
 	client := socketFlag(cmd)
 	cmd.Flags().BoolVar(&request.Block, "block", false, "refuse its logins until it is unblocked, also across restarts")
@@ -112,7 +112,7 @@ func newDisconnectCommand() *cobra.Command {
 }
 
 func newUnblockCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "unblock HOST", Short: "Let a blocked host log in again", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{Use: "unblock HOST", Short: "Let a blocked host log in again", Args: oneArg("the name, address or ID of a host")}
 	client := socketFlag(cmd)
 	cmd.RunE = reporting(func(ctx context.Context, args []string) (admin.Report, error) {
 		return client().Unblock(ctx, admin.UnblockRequest{Host: args[0]})

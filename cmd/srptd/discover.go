@@ -27,7 +27,7 @@ func newDiscoverCommand() *cobra.Command {
 Windows does, and prints an add_target line for each, under a comment that
 describes it. It logs in to nothing. It fails if it finds no target.`,
 		Example: "  srptd discover\n  srptd discover | srptd connect",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ports, err := parseLocalPorts(names)
 			if err != nil {

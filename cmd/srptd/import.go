@@ -24,7 +24,7 @@ into a configuration in which hosts see the same disks. It lists what it could n
 carry over, and what hosts must change. Run it while the old target is loaded,
 since neither file records the target's GUID or port.`,
 		Example: "  srptd import /etc/rtslib-fb-target/saveconfig.json > imported.toml\n  srptd import --output imported.toml /etc/scst.conf",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneArg("the name of a saveconfig.json or scst.conf"),
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write to this new `FILE`, and not to standard output")
 	cmd.Flags().StringVar(&guid, "guid", "", "the ioc_guid that hosts log in with, as `HEX16` (default the loaded target's)")

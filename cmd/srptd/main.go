@@ -11,6 +11,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/spool"
 )
 
 // exitCode is the program's result. Service managers and scripts rely on the values.
@@ -37,22 +38,30 @@ func badInput(err error) error { return exitError{err, exitBadInput} }
 func main() {
 	// Otherwise a crash would exit with the code for bad input, and not be restarted.
 	debug.SetTraceback("crash")
+	os.Exit(int(run()))
+}
+
+func run() exitCode {
 	root := newRootCommand()
 	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 	cmd, err := root.ExecuteC()
+	stderr := cmd.ErrOrStderr()
+	if queued, ok := stderr.(*spool.Writer); ok { // See spooledLogger.
+		defer queued.Drain()
+	}
 	if err == nil {
-		return
+		return 0
 	}
 	if !parsed {
 		err = badInput(fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath()))
 	}
 	if _, located := errors.AsType[*config.Error](err); located {
-		fmt.Fprintln(os.Stderr, err)
+		fmt.Fprintln(stderr, err)
 	} else {
-		fmt.Fprintln(os.Stderr, "srptd:", err)
+		fmt.Fprintln(stderr, "srptd:", err)
 	}
-	os.Exit(int(exitCodeOf(err)))
+	return exitCodeOf(err)
 }
 
 func exitCodeOf(err error) exitCode {
@@ -72,7 +81,10 @@ func newRootCommand() *cobra.Command {
 		Short:         "Serve files and block devices as SCSI disks over InfiniBand, RoCE and iWARP",
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		Version:       versionLine(),
 	}
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.Flags().Bool("version", false, "print the version") // Left to itself, cobra would take -v for it too.
 	root.AddCommand(
 		newServeCommand(),
 		newCheckCommand(),

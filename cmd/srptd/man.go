@@ -15,7 +15,7 @@ import (
 
 func newManCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "man", Short: "Print the manual page, for packages", Hidden: true, Args: cobra.NoArgs,
+		Use: "man", Short: "Print the manual page, for packages", Hidden: true, Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			_, err := io.WriteString(cmd.OutOrStdout(), manual(cmd.Root()))
 			return err
@@ -33,6 +33,8 @@ func manual(root *cobra.Command) string {
 	page.text("srptd - " + root.Short)
 	page.macro("SH SYNOPSIS")
 	page.text("srptd COMMAND [flags]")
+	page.macro("br")
+	page.text("srptd --version")
 	page.macro("SH COMMANDS")
 	page.commands(root)
 	page.macro("SH EXIT STATUS")

@@ -28,7 +28,7 @@ A login must name the target's IDs. They come from the add_target line or from
 the local adapter's GUID is tried, which suits a kernel target on this machine.`,
 		Example: `  srptd probe --guid 0002c90300a1b2c3 192.0.2.1:5555
   srptd probe --profile windows id_ext=0002c90300a1b2c3,ioc_guid=0002c90300a1b2c3,dest=192.0.2.1:5555`,
-		Args: cobra.MinimumNArgs(1),
+		Args: atLeastOneArg(targetArg),
 	}
 	client := socketFlag(cmd)
 	f := cmd.Flags()

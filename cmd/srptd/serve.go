@@ -3,15 +3,14 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/daemon"
+	"github.com/srptd/srptd/internal/daemon/spool"
 )
 
 func newServeCommand() *cobra.Command {
@@ -33,7 +32,11 @@ func newServeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return daemon.Run(daemon.Options{Config: cfg, Load: load, Log: newLogger(cmd.ErrOrStderr(), cfg), Lines: cmd.OutOrStdout()})
+			log := spooledLogger(cmd)
+			configureLogger(log, cfg)
+			lines := spool.New(cmd.OutOrStdout(), "standard output", log)
+			defer lines.Drain()
+			return daemon.Run(daemon.Options{Config: cfg, Load: load, Log: log, Lines: lines})
 		},
 	}
 	f := cmd.Flags()
@@ -78,19 +81,4 @@ func configSource(set *pflag.FlagSet, file string, flags *config.Flags) (load fu
 		}
 	})
 	return func() (*config.Config, error) { return config.Load(file) }, err
-}
-
-func newLogger(out io.Writer, cfg *config.Config) *logrus.Logger {
-	log := logrus.New()
-	log.SetOutput(out)
-	if level, err := logrus.ParseLevel(string(cfg.LogLevel)); err == nil {
-		log.SetLevel(level)
-	}
-	if cfg.LogFormat == config.LogJSON {
-		log.SetFormatter(&logrus.JSONFormatter{})
-	} else {
-		// The journal adds its own time.
-		log.SetFormatter(&logrus.TextFormatter{FullTimestamp: true, DisableTimestamp: os.Getenv("JOURNAL_STREAM") != ""})
-	}
-	return log
 }

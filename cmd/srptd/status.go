@@ -16,7 +16,7 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show ports, disks, hosts and refused logins",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 	}
 	client := socketFlag(cmd)
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON, with all counters")

@@ -18,6 +18,8 @@ import (
 	"github.com/srptd/srptd/internal/host/probe"
 )
 
+const targetArg = "the target's ADDR:PORT or its add_target line"
+
 // probeFlags are those of every command that logs in by itself.
 type probeFlags struct {
 	profile, guid, idExt string

@@ -26,7 +26,7 @@ func newTopCommand() *cobra.Command {
 		Long: `Top shows IOPS, throughput, latency and queue depth by disk and by host, and whether
 the time goes to the store, the fabric or waiting. Press q to quit. With --count, or
 when the output is not a terminal, it prints a plain report for each interval.`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 	}
 	client := socketFlag(cmd)
 	cmd.Flags().StringVar(&interval, "interval", "1s", "measure over this `TIME`")

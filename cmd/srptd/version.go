@@ -13,14 +13,18 @@ func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
-		Args:  cobra.NoArgs,
+		Args:  noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			with := ""
-			if version.HasCeph {
-				with = ", with Ceph"
-			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "srptd %s (%s %s/%s%s)\n", version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH, with)
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), versionLine())
 			return err
 		},
 	}
+}
+
+func versionLine() string {
+	with := ""
+	if version.HasCeph {
+		with = ", with Ceph"
+	}
+	return fmt.Sprintf("srptd %s (%s %s/%s%s)", version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH, with)
 }

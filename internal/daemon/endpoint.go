@@ -5,26 +5,33 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"time"
+
+	"github.com/sirupsen/logrus"
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/httpserve"
 	"github.com/srptd/srptd/internal/daemon/metrics"
 )
+
+// maxScrapes bounds memory: each scrape holds all the metrics until its client has taken them.
+const maxScrapes = 8
 
 // endpoint is an HTTP listener that is bound first and served later, so that a
 // start or reload fails before it has changed anything. A nil one does nothing.
 type endpoint struct {
 	listener net.Listener
-	server   *http.Server
+	// maxAnswers is how many requests it works on at once.
+	maxAnswers int
+	log        logrus.FieldLogger
+	server     *http.Server
 }
 
 func (e *endpoint) serve(handler http.Handler) {
 	if e == nil {
 		return
 	}
-	e.server = &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10}
-	go func() { _ = e.server.Serve(e.listener) }() // It returns when close is called.
+	e.server = httpserve.Start(e.listener, handler, e.maxAnswers, e.log)
 }
 
 func (e *endpoint) close() {
@@ -43,7 +50,7 @@ func (d *Daemon) bindEndpoints(cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
-	d.socket = &endpoint{listener: listener}
+	d.socket = &endpoint{listener: listener, maxAnswers: httpserve.MaxConnections, log: d.log}
 	d.metrics, err = d.bindMetrics(cfg)
 	return err
 }
@@ -57,7 +64,7 @@ func (d *Daemon) bindMetrics(cfg *config.Config) (e *endpoint, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve metrics: %w; choose another address", err)
 	}
-	return &endpoint{listener: listener}, nil
+	return &endpoint{listener: listener, maxAnswers: maxScrapes, log: d.log}, nil
 }
 
 func (d *Daemon) switchMetrics(cfg *config.Config, bound *endpoint) {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -15,15 +16,15 @@ import (
 	"github.com/srptd/srptd/internal/admin"
 )
 
-// concurrentScrapes is how many are served at once; more get status 503.
-const concurrentScrapes = 4
+// statusWait ends a scrape that the daemon does not answer, long after its client has given up.
+const statusWait = time.Minute
 
-// Handler serves GET /metrics.
+// Handler serves GET /metrics. The caller limits how many scrapes run at once.
 func Handler(status func(context.Context) (admin.Status, error)) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{status}, collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), collectors.NewGoCollector())
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: concurrentScrapes}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	return mux
 }
 
@@ -78,7 +79,9 @@ type collector struct {
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	status, err := c.status(context.Background())
+	ctx, cancel := context.WithTimeout(context.Background(), statusWait)
+	defer cancel()
+	status, err := c.status(ctx)
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(problems.desc, err)
 		return
