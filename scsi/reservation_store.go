@@ -2,6 +2,7 @@ package scsi
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -74,6 +75,7 @@ type localReservations struct {
 	mu      sync.Mutex
 	current ReservationDocument
 	saving  bool
+	unsure  bool     // the last save failed, so stable storage may hold a change that was refused
 	waiting []func() // calls that came during the save
 }
 
@@ -100,13 +102,13 @@ func (l *localReservations) try(revision uint64, next *ReservationDocument,
 	switch {
 	case revision != l.current.Revision:
 		return l.current, true, ErrStaleRevision
-	case next == nil:
+	case next == nil && !l.unsure:
 		return l.current, true, nil
 	case l.saving:
 		l.waiting = append(l.waiting, func() { l.CompareAndSet(revision, next, done) })
-	case !bytes.Equal(next.AfterRestart, l.current.AfterRestart):
+	case l.unsure || !bytes.Equal(next.AfterRestart, l.current.AfterRestart):
 		l.saving = true
-		go l.persist(*next, done)
+		go l.persist(*cmp.Or(next, &l.current), done)
 	default:
 		l.current, settled = *next, true
 	}
@@ -114,10 +116,14 @@ func (l *localReservations) try(revision uint64, next *ReservationDocument,
 }
 
 func (l *localReservations) persist(next ReservationDocument, done func(ReservationDocument, error)) {
+	before := l.Load().AfterRestart
 	err := l.save(next.AfterRestart)
-	if err != nil {
-		// It may have failed after its rename. If this fails too, there is no more to try or to say.
-		_ = l.save(l.Load().AfterRestart)
+	unsure := err != nil
+	if bytes.Equal(next.AfterRestart, before) {
+		err = nil // This was only a repair, for which a reset or a report must not fail.
+	} else if err != nil {
+		// It may have failed after its rename. If this fails too, the next call tries again.
+		unsure = l.save(before) != nil
 		err = fmt.Errorf("saving reservations: %w", err)
 	}
 	l.mu.Lock()
@@ -125,7 +131,7 @@ func (l *localReservations) persist(next ReservationDocument, done func(Reservat
 		l.current = next
 	}
 	current, waiting := l.current, l.waiting
-	l.saving, l.waiting = false, nil
+	l.saving, l.unsure, l.waiting = false, unsure, nil
 	l.mu.Unlock()
 	done(current, err)
 	for _, retry := range waiting {

@@ -106,6 +106,31 @@ func TestGoodFollowsTheSaveAndAFailedSaveChangesNothing(t *testing.T) {
 	r.b.Must(sector.Write(0, counted(1)))
 }
 
+// The first save fails after its rename, and the one that should undo it fails before.
+func TestRefusedChangeLeavesTheFileWhenSavesWorkAgain(t *testing.T) {
+	var file stableFile
+	r := file.open(t)
+	r.a.Must(persisting(register(1)))
+	r.a.Must(reserveAs(scsitest.ExclusiveAccess, 1))
+	reserved := file.data
+	file.hook = func() error {
+		file.data = nil
+		return syscall.EIO
+	}
+	r.want(r.a, register(1), "044400")
+	r.a.Must(scsitest.ReserveIn(0))
+	file.hook = nil
+	r.a.Must(reserveAs(scsitest.ExclusiveAccess, 1))
+	if !bytes.Equal(file.data, reserved) {
+		t.Errorf("after a RESERVE with APTPL in force the file holds %q", file.data)
+	}
+	saves := file.saves
+	r.a.Must(scsitest.ReserveIn(0))
+	if file.saves != saves {
+		t.Error("the file was saved again after its repair")
+	}
+}
+
 func TestChangeDuringASaveWaitsForIt(t *testing.T) {
 	var file stableFile
 	r := file.open(t)
