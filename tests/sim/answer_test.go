@@ -14,11 +14,8 @@ import (
 // reached the target before it was sent. The initiator does so for its own channel.
 func (w *world) sent(cmd *command) {
 	d := cmd.disk
-	if cmd.kind == unmap {
-		d.unmaps[cmd.extent] = cmd
-	}
-	if cmd.kind.changesBlocks() {
-		d.writes = append(d.writes, cmd)
+	if len(cmd.changes) > 0 {
+		cmd.expect()
 		return
 	}
 	var covered func(*channel) bool
@@ -34,12 +31,36 @@ func (w *world) sent(cmd *command) {
 	}
 	d.writes = slices.DeleteFunc(d.writes, func(old *command) bool { return old.landed != 0 || old.sealedBy != "" })
 	for _, old := range d.writes {
-		if covered(old.channel) && (old.inStore || old.id < old.channel.answered) {
+		arrived := old.inStore || old.id < old.channel.answered
+		if old.disk != d { // A copy is in no task set of its other disks, and they are unknown until its list has come.
+			arrived = old.inStore && cmd.kind != abortSet && cmd.kind != clearSet
+		}
+		if covered(old.channel) && arrived {
 			cmd.covers = append(cmd.covers, old)
 		}
 	}
 	if slices.ContainsFunc(cmd.covers, func(old *command) bool { return old.inStore }) {
 		w.note(evOverStore, cmd.id, cmd)
+	}
+}
+
+// expect tells the model of the command's changes.
+func (cmd *command) expect() {
+	uses := func(d *disk) {
+		if n := len(d.writes); n == 0 || d.writes[n-1] != cmd {
+			d.writes = append(d.writes, cmd)
+		}
+	}
+	uses(cmd.disk)
+	for _, c := range cmd.changes {
+		switch cmd.kind {
+		case unmap:
+			c.disk.unmaps[c.extent] = c
+		case extendedCopy:
+			c.disk.copies[c.extent], c.source.sources[c.from] = c, append(c.source.sources[c.from], c)
+			uses(c.disk)
+			uses(c.source)
+		}
 	}
 }
 
@@ -64,8 +85,11 @@ func (w *world) ended(cmd *command, task *initiator.Task) {
 	}
 	c.forget(cmd)
 	c.idle = append(c.idle, task)
+	if cmd.kind == extendedCopy {
+		w.countCopy(cmd, result)
+	}
 	if result.Outcome == initiator.Aborted {
-		cmd.sealedBy = "its abort"
+		cmd.sealedBy, cmd.aborted = "its abort", w.step
 		w.note(evAborted, cmd.id, cmd)
 		return
 	}
@@ -106,15 +130,24 @@ func (w *world) succeeded(cmd *command, task *initiator.Task) {
 	for _, old := range cmd.covers {
 		old.sealedBy = "the answer to a " + string(cmd.kind)
 	}
+	for _, c := range cmd.changes {
+		if c.landed == 0 {
+			w.fail(checkModel, "%s was answered GOOD, and has not landed", c)
+		}
+		if cmd.fua || inForce(c.disk.writesThrough, cmd.sent) {
+			w.promise(c)
+		}
+	}
+	if actions[cmd.kind] != 0 {
+		w.checkSaved(cmd)
+	}
 	switch data := task.Data()[:task.Result.Moved]; {
 	case cmd.kind == read:
 		w.checkRead(cmd, data)
 	case cmd.kind == inquiry && len(data) != int(data[4])+5:
 		w.fail(checkIsolation, "%s returned %d bytes of a page of %d", cmd, len(data), int(data[4])+5)
-	case cmd.kind.changesBlocks() && cmd.landed == 0:
-		w.fail(checkModel, "%s was answered GOOD, and has not landed", cmd)
-	case cmd.kind.changesBlocks() && (cmd.fua || inForce(cmd.disk.writesThrough, cmd.sent)):
-		w.promiseWrite(cmd)
+	case cmd.kind == capacity:
+		w.checkCapacity(cmd, data)
 	case cmd.kind == flush:
 		cmd.disk.promiseFlush(cmd.sent)
 	case cmd.kind == preempt, cmd.kind == preemptAbort:
@@ -131,18 +164,21 @@ func (w *world) checkRead(cmd *command, data []byte) {
 	if inForce(cmd.channel.host.rights[cmd.disk.index].noReads.since, cmd.sent) {
 		w.fail(checkIsolation, "%s read a disk that the host does not have", cmd)
 	}
-	if len(data) != cmd.blocks*blockSize {
+	if len(data) != cmd.sectors*sectorSize {
 		w.fail(checkModel, "%s returned %d bytes", cmd, len(data))
 	}
-	for i := range cmd.blocks {
-		got := contentIn(data[i*blockSize:])
-		if slices.ContainsFunc(cmd.disk.since(cmd.lba+i, cmd.sent), func(v version) bool { return v.content == got }) {
+	for i := range cmd.sectors {
+		got := contentIn(data[i*sectorSize:])
+		if cmd.disk.held(cmd.first+i, cmd.sent, got) {
 			continue
 		}
 		if author := w.author(got); author != nil && author.disk != cmd.disk {
 			w.fail(checkIsolation, "%s returned the data of %s", cmd, author)
 		}
-		w.fail(checkModel, "%s returned %v for block %d, which did not hold that while it ran", cmd, got, cmd.lba+i)
+		w.fail(checkModel, "%s returned %v for sector %d, which did not hold that while it ran", cmd, got, cmd.first+i)
+	}
+	if cmd.disk.geometry == largeBlocks {
+		w.note(evLargeRead, cmd.id, cmd)
 	}
 }
 
@@ -161,26 +197,52 @@ func (w *world) checkPreempted(cmd *command) {
 
 // refused requires a status that something in this seed explains.
 func (w *world) refused(cmd *command, result *initiator.Result) {
-	const noSuchLUN, invalidRelease = 0x2500, 0x2604
+	const outOfRange, noSuchLUN, invalidParameter, invalidRelease = 0x2100, 0x2500, 0x2600, 0x2604
 	d, sense := cmd.disk, result.Sense
 	switch {
 	case result.Status == initiator.TaskAborted:
 		w.note(evTaskAborted, cmd.id, cmd)
 	case d.lastFault >= cmd.sent && (sense.Key == initiator.MediumError || sense.Key == initiator.HardwareError):
 		w.note(evRefused, int(sense.Code), cmd)
+	case cmd.kind == extendedCopy && w.copyRefused(cmd, sense):
+		w.note(evCopyFailed, int(sense.Code), cmd)
+	case actions[cmd.kind] != 0 && sense.Key == initiator.HardwareError && d.file != nil && d.file.lastFault >= cmd.sent:
+		w.note(evNotSaved, cmd.id, cmd)
 	case cmd.landed != 0:
 		w.fail(checkModel, "%s landed, and was refused with %v", cmd, result.Err())
 	case result.Status == initiator.ReservationConflict:
 		w.note(evConflict, cmd.id, cmd)
 	case sense.Key == initiator.Miscompare:
 		w.note(evMiscompare, cmd.id, cmd)
-		if cmd.kind != ballast && !slices.ContainsFunc(d.since(cmd.lba, cmd.sent), func(v version) bool { return v.content != cmd.compare }) {
+		if cmd.kind != ballast && !cmd.mayMiscompare() {
 			w.fail(checkAtomic, "%s miscompared, though the block held what it expected", cmd)
 		}
-	case sense.Key == initiator.UnitAttention, sense.Key == initiator.NotReady, sense.Key == initiator.DataProtect,
+	case sense.Is(initiator.IllegalRequest, outOfRange):
+		w.note(evOutOfRange, cmd.id, cmd)
+		if !d.lacked(cmd.extent, cmd.sent) {
+			w.fail(checkSize, "%s was out of range, though the disk was large enough while it ran", cmd)
+		}
+	case sense.Key == initiator.UnitAttention:
+		w.note(evRefused, int(sense.Code), cmd)
+		cmd.attention = sense.Code
+		if sense.Code == capacityChanged {
+			w.checkCapacityAttention(cmd)
+		}
+	case sense.Key == initiator.NotReady, sense.Key == initiator.DataProtect,
+		sense.Is(initiator.IllegalRequest, invalidParameter) && cmd.aptpl && d.file == nil,
 		sense.Is(initiator.IllegalRequest, noSuchLUN), sense.Is(initiator.IllegalRequest, invalidRelease):
 		w.note(evRefused, int(sense.Code), cmd)
 	default:
 		w.fail(checkModel, "%s was refused for no reason: %v", cmd, result.Err())
 	}
+}
+
+// mayMiscompare reports whether a swap's block has held anything else since it was sent.
+func (cmd *command) mayMiscompare() bool {
+	for i, expected := range cmd.compare {
+		if slices.ContainsFunc(cmd.disk.since(cmd.first+i, cmd.sent), func(v version) bool { return v.content != expected }) {
+			return true
+		}
+	}
+	return false
 }

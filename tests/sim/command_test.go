@@ -16,13 +16,15 @@ var be = binary.BigEndian
 type kind string
 
 const (
-	read      kind = "READ"
-	write     kind = "WRITE"
-	writeSame kind = "WRITE SAME"
-	swap      kind = "COMPARE AND WRITE"
-	unmap     kind = "UNMAP"
-	flush     kind = "SYNCHRONIZE CACHE"
-	inquiry   kind = "INQUIRY"
+	read         kind = "READ"
+	write        kind = "WRITE"
+	writeSame    kind = "WRITE SAME"
+	swap         kind = "COMPARE AND WRITE"
+	unmap        kind = "UNMAP"
+	flush        kind = "SYNCHRONIZE CACHE"
+	inquiry      kind = "INQUIRY"
+	capacity     kind = "READ CAPACITY"
+	extendedCopy kind = "EXTENDED COPY"
 	// ballast is a VERIFY that holds 2 MiB of the pool and moves one block.
 	ballast kind = "VERIFY"
 
@@ -45,12 +47,11 @@ var (
 	actions   = map[kind]byte{reserve: 1, release: 2, preempt: 4, preemptAbort: 5, register: 6}
 )
 
-func (k kind) changesBlocks() bool { return k == write || k == writeSame || k == swap || k == unmap }
+// takesAttentions reports whether a pending unit attention stops such a command.
+func (k kind) takesAttentions() bool { return k != inquiry && functions[k] == 0 }
 
-const (
-	mostBlocks = 8
-	taskSize   = (mostBlocks + 1) * blockSize
-)
+// taskSize holds the longest read and a block to spare.
+const taskSize = 3 * 4096
 
 // command is a request of a host, and what is known of its fate.
 type command struct {
@@ -61,30 +62,31 @@ type command struct {
 	attribute wire.Attribute
 	disk      *disk
 	extent
-	fua     bool
-	compare content    // what a swap expects
-	victim  nexus      // of a preemption
-	covers  []*command // writes that must not land once it has succeeded
+	fua, aptpl bool
+	changes    []*change  // that it asks for, in order
+	compare    []content  // what a swap expects
+	victim     nexus      // of a preemption
+	covers     []*command // writes that must not land once it has succeeded
 
-	sent, landed, answered tick
-	good                   bool
-	inStore                bool   // it has been seen there
-	sealedBy               string // why it must not land any more
+	sent, answered, aborted tick
+	landed                  tick // when its last change did
+	good                    bool
+	attention               initiator.SenseCode // the unit attention that it got
+	inStore                 bool                // it has been seen there
+	sealedBy                string              // why it must not land any more
 }
-
-type extent struct{ lba, blocks int }
 
 func (cmd *command) String() string {
 	return fmt.Sprintf("#%d %s disk %d %v attribute %d on %s", cmd.id, cmd.kind, cmd.disk.index, cmd.extent, cmd.attribute, cmd.channel)
 }
 
-// content returns what the command leaves in its ith block.
+// content returns what the command leaves in its ith sector.
 func (cmd *command) content(i int) content {
 	switch cmd.kind {
 	case unmap:
 		return zeros
 	case writeSame:
-		i = 0
+		i %= cmd.disk.block
 	}
 	return contentOf(cmd.id, i)
 }
@@ -92,7 +94,7 @@ func (cmd *command) content(i int) content {
 func (w *world) chooseCommands() {
 	w.kinds = slices.Repeat([]kind{read, write, write}, 8)
 	for _, group := range [][]kind{
-		{swap, swap}, {writeSame, unmap}, {flush}, {inquiry}, {ballast, ballast}, {abortTask}, {abortTask, abortSet, clearSet}, {reset},
+		{swap, swap}, {writeSame, unmap}, {flush}, {inquiry, capacity}, {extendedCopy, extendedCopy, extendedCopy}, {ballast, ballast}, {abortTask}, {abortTask, abortSet, clearSet}, {reset},
 		{register, register, register, reserve, reserve, release, preempt, preemptAbort},
 	} {
 		w.kinds = append(w.kinds, slices.Repeat(group, pick(w, 0, 0, 1, 1, 2))...)
@@ -103,7 +105,7 @@ func (w *world) chooseCommands() {
 	if w.oneIn(10) {
 		w.kinds = append(w.kinds, slices.Repeat([]kind{ballast}, 30)...)
 	}
-	w.ordering = pick(w, 3, 10, 1000)
+	w.ordering, w.aptplShare = pick(w, 3, 10, 1000), pick(w, 0, 0.5, 0.9, 1)
 }
 
 func (w *world) submitSomething(c *channel) {
@@ -125,17 +127,31 @@ func (w *world) submitSomething(c *channel) {
 	w.submit(c, cmd, nil)
 }
 
-// invent favours one disk, so that commands meet.
+// someDisk favours one disk, so that commands meet.
+func (w *world) someDisk() *disk { return pick(w, w.disks[0], pick(w, w.disks...)) }
+
+// someLength returns a multiple of unit, and favours short ones.
+func (w *world) someLength(unit, longest int) int {
+	return unit * w.between(1, min(pick(w, 2, longest), longest/unit))
+}
+
+// someExtent now and then ignores that the disk has shrunk.
+func (w *world) someExtent(d *disk, sectors int) extent {
+	size := pick(w, d.medium.sectors, d.medium.sectors, d.capacity)
+	return extent{d.block * w.between(0, (size-sectors)/d.block), sectors}
+}
+
 func (w *world) invent(k kind) *command {
-	cmd := &command{kind: k, disk: pick(w, w.disks...), fua: w.oneIn(5)}
-	if k != ballast && w.oneIn(2) {
-		cmd.disk = w.disks[0]
+	d := w.someDisk()
+	if k == ballast {
+		d = pick(w, w.disks...)
 	}
-	if cmd.blocks = w.between(1, pick(w, 2, mostBlocks)); k == swap {
-		cmd.blocks = 1
+	sectors := w.someLength(d.block, d.longest)
+	if k == swap {
+		sectors = d.block
 	}
-	cmd.lba = w.between(0, diskBlocks-cmd.blocks)
-	if k == unmap && cmd.disk.unmaps[cmd.extent] != nil { // Only its extent tells the store whose it is.
+	cmd := &command{kind: k, disk: d, extent: w.someExtent(d, sectors), fua: w.oneIn(5)}
+	if k == unmap && d.unmaps[cmd.extent] != nil || k == extendedCopy && !w.inventSegments(cmd) {
 		cmd.kind = write
 	}
 	return cmd
@@ -154,6 +170,9 @@ func (w *world) submit(c *channel, cmd *command, spoil func(*initiator.Request))
 	}
 	task := c.idle[len(c.idle)-1]
 	cmd.id, cmd.channel, cmd.sent = len(w.commands), c, w.step
+	if k := cmd.kind; k == write || k == writeSame || k == swap || k == unmap {
+		cmd.changes = []*change{{cmd: cmd, disk: cmd.disk, extent: cmd.extent}}
+	}
 	task.ID, task.Request = cmd.id, w.encode(cmd, task.Data())
 	r := &task.Request
 	r.LUN, r.Attribute, r.Function = initiator.LUN(c.host.lun(cmd.disk)), cmd.attribute, function
@@ -168,7 +187,7 @@ func (w *world) submit(c *channel, cmd *command, spoil func(*initiator.Request))
 	}
 	cmd.tag, c.idle = task.Tag(), c.idle[:len(c.idle)-1]
 	w.commands, c.pending = append(w.commands, cmd), append(c.pending, cmd)
-	w.note(evSubmit, cmd.lba, cmd)
+	w.note(evSubmit, cmd.first, cmd)
 	w.sent(cmd)
 	return true
 }
@@ -187,35 +206,46 @@ func (w *world) shape(c *channel, r *initiator.Request) {
 // encode returns the command's CDB and fills its buffer.
 func (w *world) encode(cmd *command, data []byte) initiator.Request {
 	const fua = 0x08
-	r := initiator.Write16(0, uint64(cmd.lba), cmd.blocks, blockSize)
+	d := cmd.disk
+	lba, blocks, blockSize := d.lba(cmd.first), cmd.sectors/d.block, d.blockSize()
+	fill := func(data []byte, sectors int) {
+		for i := range sectors {
+			cmd.content(i).fill(data[i*sectorSize:])
+		}
+	}
+	r := initiator.Write16(0, lba, blocks, blockSize)
 	switch cmd.kind {
 	case read:
-		r = initiator.Read16(0, uint64(cmd.lba), cmd.blocks, blockSize)
+		r = initiator.Read16(0, lba, blocks, blockSize)
 		r.Length += pick(w, 0, 0, blockSize)
-		copy(data[:r.Length], untouched)
 	case write:
-		for i := range cmd.blocks {
-			cmd.content(i).fill(data[i*blockSize:])
-		}
+		fill(data, cmd.sectors)
 	case writeSame:
 		r.CDB[0], r.Length = 0x93, blockSize
-		cmd.content(0).fill(data)
+		fill(data, d.block)
 	case swap:
-		r.CDB[0], r.Length, cmd.compare = 0x89, 2*blockSize, cmd.disk.now(cmd.lba)
-		cmd.compare.fill(data)
-		cmd.content(0).fill(data[blockSize:])
+		r.CDB[0], r.Length = 0x89, 2*blockSize
+		for i := range d.block {
+			cmd.compare = append(cmd.compare, d.now(cmd.first+i))
+			cmd.compare[i].fill(data[i*sectorSize:])
+		}
+		fill(data[blockSize:], d.block)
 	case unmap:
 		r.CDB, r.Length = [16]byte{0: 0x42, 8: 24}, 24
-		copy(data, []byte{1: 22, 3: 16, 15: byte(cmd.lba), 19: byte(cmd.blocks), 23: 0})
+		copy(data, []byte{1: 22, 3: 16, 19: byte(blocks), 23: 0})
+		be.PutUint64(data[8:], lba)
+	case extendedCopy:
+		r = w.encodeCopy(cmd, data)
 	case flush:
 		r = initiator.Request{CDB: [16]byte{0x35}}
 	case inquiry:
-		r = initiator.Request{CDB: [16]byte{0: 0x12, 3: 2}, Direction: initiator.DataIn, Length: blockSize}
-		copy(data[:r.Length], untouched)
+		r = initiator.Request{CDB: [16]byte{0: 0x12, 3: 2}, Direction: initiator.DataIn, Length: sectorSize}
+	case capacity:
+		r = initiator.Request{CDB: [16]byte{0: 0x9e, 1: 0x10, 13: 32}, Direction: initiator.DataIn, Length: sectorSize}
 	case ballast:
-		r = initiator.Write16(0, diskBlocks, ballastBlocks, blockSize)
+		r = initiator.Write16(0, 0, ballastSize/blockSize, blockSize)
 		r.CDB[0], r.CDB[1], r.Length = 0x8f, 0x06, blockSize
-		cmd.content(0).fill(data)
+		fill(data, d.block)
 	case reserve6:
 		r = initiator.Request{CDB: [16]byte{0x16}}
 	case release6:
@@ -228,14 +258,18 @@ func (w *world) encode(cmd *command, data []byte) initiator.Request {
 			r.Victim = pick(w, pending...).tag
 		}
 	}
-	if cmd.fua = cmd.fua && (cmd.kind == write || cmd.kind == swap); cmd.fua {
+	if r.Direction == initiator.DataIn {
+		copy(data[:r.Length], untouched)
+	}
+	cmd.fua = cmd.fua && (cmd.kind == write || cmd.kind == swap)
+	if cmd.fua {
 		r.CDB[1] |= fua
 	}
 	return r
 }
 
 func (w *world) encodeReserveOut(cmd *command, data []byte) initiator.Request {
-	const length = 24
+	const length, flagsField, aptpl = 24, 20, 0x01
 	cmd.victim = cmd.channel.nexus
 	if cmd.kind != register {
 		other := pick(w, w.hosts...)
@@ -244,5 +278,8 @@ func (w *world) encodeReserveOut(cmd *command, data []byte) initiator.Request {
 	clear(data[:length])
 	be.PutUint64(data, cmd.channel.key())
 	be.PutUint64(data[8:], cmd.victim.key())
+	if cmd.kind == register && w.rng.Float64() < w.aptplShare && (cmd.disk.file != nil || w.oneIn(8)) {
+		cmd.aptpl, data[flagsField] = true, aptpl
+	}
 	return initiator.Request{CDB: [16]byte{0x5f, actions[cmd.kind], cmd.disk.reservation, 8: length}, Direction: initiator.DataOut, Length: length}
 }

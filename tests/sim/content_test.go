@@ -4,19 +4,13 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-
-	"github.com/srptd/srptd/backing"
 )
 
-const (
-	blockSize  = 512
-	diskBlocks = 24
-	// ballastBlocks follow those, and are only ever verified.
-	ballastBlocks = 2048
-)
+// sectorSize is the unit of the model. A disk's block is one sector or eight.
+const sectorSize = 512
 
-// content stands for the 512 bytes of a block: it is their first word, and each
-// later word is one more. Every block that a host writes has its own.
+// content stands for the 512 bytes of a sector: it is their first word, and each
+// later word is one more. Every sector that a host writes has its own.
 type content uint64
 
 const (
@@ -25,7 +19,7 @@ const (
 	magic   content = 0xda7a << 48
 )
 
-func contentOf(id, block int) content { return magic | content(id)<<16 | content(block)<<8 }
+func contentOf(id, sector int) content { return magic | content(id)<<16 | content(sector)<<8 }
 
 func (c content) id() int { return int(c &^ magic >> 16) }
 
@@ -36,32 +30,33 @@ func (c content) String() string {
 	case garbage:
 		return "garbage"
 	}
-	return fmt.Sprintf("block %d of #%d", uint8(c>>8), c.id())
+	return fmt.Sprintf("sector %d of #%d", uint8(c>>8), c.id())
 }
 
 // untouched is what a host's buffer holds before a read.
 var untouched = bytes.Repeat([]byte{0xee}, taskSize)
 
-func (c content) fill(block []byte) {
-	if block = block[:blockSize]; c == zeros {
-		clear(block)
+func (c content) fill(sector []byte) {
+	sector = sector[:sectorSize]
+	if c == zeros {
+		clear(sector)
 		return
 	}
-	for ; len(block) >= 8; block, c = block[8:], c+1 {
-		binary.LittleEndian.PutUint64(block, uint64(c))
+	for ; len(sector) >= 8; sector, c = sector[8:], c+1 {
+		binary.LittleEndian.PutUint64(sector, uint64(c))
 	}
 }
 
-func contentIn(block []byte) content {
-	first, step := content(binary.LittleEndian.Uint64(block)), content(1)
+func contentIn(sector []byte) content {
+	first, step := content(binary.LittleEndian.Uint64(sector)), content(1)
 	if first == zeros {
 		step = 0
 	} else if first&magic != magic {
 		return garbage
 	}
-	block = block[:blockSize]
-	for want := first; len(block) >= 8; block, want = block[8:], want+step {
-		if content(binary.LittleEndian.Uint64(block)) != want {
+	sector = sector[:sectorSize]
+	for want := first; len(sector) >= 8; sector, want = sector[8:], want+step {
+		if content(binary.LittleEndian.Uint64(sector)) != want {
 			return garbage
 		}
 	}
@@ -74,31 +69,4 @@ func (w *world) author(c content) *command {
 		return nil
 	}
 	return w.commands[c.id()]
-}
-
-// medium is the store under the faults.
-type medium struct{ data [diskBlocks * blockSize]byte }
-
-func (*medium) Info() backing.Info {
-	return backing.Info{
-		Size: (diskBlocks + ballastBlocks) * blockSize, LogicalBlock: blockSize, PhysicalBlock: blockSize, DiscardUnit: blockSize,
-		Features: backing.CanDiscard | backing.DiscardZeroes,
-	}
-}
-
-func (m *medium) Refresh() (backing.Info, error) { return m.Info(), nil }
-func (*medium) Close() error                     { return nil }
-
-func (m *medium) Submit(_ *backing.Queue, r *backing.Request) bool {
-	switch {
-	case r.Offset >= int64(len(m.data)): // A ballast miscompares in its first block.
-		clear(r.Data[:blockSize])
-	case r.Op == backing.OpRead:
-		copy(r.Data, m.data[r.Offset:])
-	case r.Op == backing.OpWrite:
-		copy(m.data[r.Offset:], r.Data)
-	case r.Op == backing.OpDiscard:
-		clear(m.data[r.Offset:][:r.Length])
-	}
-	return true
 }

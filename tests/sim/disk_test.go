@@ -3,68 +3,97 @@ package sim
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/internal/testing/faultstore"
 	"github.com/srptd/srptd/scsi"
-	"github.com/srptd/srptd/srp/wire"
 )
 
-// This file judges what the stores see, and keeps the model of each disk.
+// This file keeps the model of each disk.
 
 const maxDisks = 3
 
+// geometry is the shape of a disk, in sectors.
+type geometry struct {
+	block    int
+	longest  int // of a command
+	capacity int // to which it may grow
+}
+
+var (
+	smallBlocks = geometry{block: 1, longest: 8, capacity: 24}
+	largeBlocks = geometry{block: 8, longest: 16, capacity: 64}
+)
+
+func (g geometry) blockSize() int { return g.block * sectorSize }
+
+// lba returns the address by which hosts know a sector.
+func (g geometry) lba(sector int) uint64 { return uint64((ballastSize/sectorSize + sector) / g.block) }
+
 type disk struct {
 	*scsi.Disk
+	geometry
 	index       int
 	medium      medium
 	store       *faultstore.Store
+	file        *stateFile // nil if the disk refuses APTPL
 	config      scsi.DiskConfig
 	reservation byte // the type that its hosts use
 	hangsUntil  tick
 	reloading   bool
 
-	history [diskBlocks][]version
-	writes  []*command // all that may yet land, and some that may not
-	unmaps  map[extent]*command
+	history [][]version // by sector
+	sizes   []size
+	writes  []*command // all that may yet change it or copy from it, and some that may not
+	// A store can tell whose an unmap or a copy is only by its extent, so no two have the same.
+	unmaps, copies map[extent]*change
+	sources        map[extent][]*change // the copies that read from it
 
 	// The times at which the target said that a setting was in force.
 	writesThrough, noWrites, closed tick
 	lastFault, lastCut              tick
+	everClosed                      bool
+
+	clears    int  // the operator's requests to clear its reservations that are not done
+	lastClear tick // when the latest of those was
 }
 
-// version is what a block held from a time on.
+// version is what a sector held from a time on.
 type version struct {
 	content  content
 	from     tick
-	by       *command // nil at the start and after a power cut
-	promised bool     // a power cut must keep it, or something later
+	by       *change // nil at the start and after a power cut
+	promised bool    // a power cut must keep it, or something later
 	lost     bool
 }
 
-// landings are the latest of a channel's writes to a disk that have landed, by ID.
-type landings struct{ ordered, queued int }
-
 func (w *world) addDisk() {
-	d := &disk{index: len(w.disks), unmaps: map[extent]*command{}, reservation: pick[byte](w, 1, 3, 5, 6, 7, 8)}
-	d.store = faultstore.New(&d.medium, w.seed)
-	name := fmt.Sprint("disk", d.index)
-	d.config = scsi.DiskConfig{Identity: scsi.Identity{Serial: name}, Store: d.store, BlockSize: blockSize, Writeback: w.oneIn(2)}
-	if !d.config.Writeback {
-		d.writesThrough = w.step
+	d := &disk{
+		geometry: pick(w, smallBlocks, smallBlocks, smallBlocks, largeBlocks), index: len(w.disks), reservation: pick[byte](w, 1, 3, 5, 6, 7, 8),
+		unmaps: map[extent]*change{}, copies: map[extent]*change{}, sources: map[extent][]*change{},
 	}
-	var err error
-	d.Disk, err = w.server.NewDisk(name, d.config)
-	w.must(err)
+	d.medium = medium{
+		data: make([]byte, d.capacity*sectorSize), sectors: d.capacity, logicalBlock: pick(w, sectorSize, d.blockSize()),
+		features: backing.CanDiscard | backing.DiscardZeroes | pick(w, 0, backing.CanCopy), declines: w.declineCopy,
+	}
+	d.sizes = []size{{sectors: d.capacity}}
+	d.store = faultstore.New(&d.medium, w.seed)
+	d.config = scsi.DiskConfig{
+		Identity: scsi.Identity{Serial: fmt.Sprint("disk", d.index), NAA: []byte{0: 0x30, 7: byte(d.index)}},
+		Store:    d.store, BlockSize: d.blockSize(), Writeback: w.oneIn(2),
+	}
+	if !w.oneIn(4) {
+		d.file = &stateFile{asked: make(chan []byte), result: make(chan error)}
+	}
+	w.serve(d)
 
 	// A pretended write fills the disk, so that no two disks look alike.
-	first := &command{id: len(w.commands), kind: write, disk: d, sealedBy: "the start", channel: &channel{nexus: nexus{host: &host{}}}}
+	first := &command{id: len(w.commands), kind: write, disk: d, landed: w.step, channel: &channel{nexus: nexus{host: &host{}}}}
 	w.commands = append(w.commands, first)
-	for lba := range d.history {
-		first.content(lba).fill(d.medium.data[lba*blockSize:])
-		d.history[lba] = []version{{content: first.content(lba), promised: true}}
+	for sector := range d.capacity {
+		first.content(sector).fill(d.medium.data[sector*sectorSize:])
+		d.history = append(d.history, []version{{content: first.content(sector), promised: true}})
 	}
 
 	slow := pick(w, 0, 0.3, 0.7, 1)
@@ -76,11 +105,23 @@ func (w *world) addDisk() {
 	w.disks = append(w.disks, d)
 }
 
-func (d *disk) now(lba int) content { return d.history[lba][len(d.history[lba])-1].content }
+// serve gives the disk to a device server that has just started.
+func (w *world) serve(d *disk) {
+	var err error
+	if d.file != nil {
+		d.config.Reservations, err = d.file.open()
+		w.must(err)
+	}
+	d.Disk, err = w.server.NewDisk(d.config.Identity.Serial, d.config)
+	w.must(err)
+	w.trackDisk(d, true)
+}
 
-// since returns all that a block has held from a time on.
-func (d *disk) since(lba int, at tick) []version {
-	history := d.history[lba]
+func (d *disk) now(sector int) content { return d.history[sector][len(d.history[sector])-1].content }
+
+// since returns all that a sector has held from a time on.
+func (d *disk) since(sector int, at tick) []version {
+	history := d.history[sector]
 	first := len(history) - 1
 	for history[first].from >= at {
 		first--
@@ -88,119 +129,27 @@ func (d *disk) since(lba int, at tick) []version {
 	return history[first:]
 }
 
+// held reports whether a sector has had that content from a time on.
+func (d *disk) held(sector int, at tick, c content) bool {
+	return slices.ContainsFunc(d.since(sector, at), func(v version) bool { return v.content == c })
+}
+
 func (w *world) stepSomeStore() {
 	if d := pick(w, w.disks...); w.step >= d.hangsUntil {
 		for n := w.between(1, 3); n > 0 && d.store.ReleaseRandom(); n-- {
 			continue
 		}
+		w.stepSave(d)
 	}
 }
 
-func (w *world) entered(d *disk, r *backing.Request) {
-	if d.closed != 0 {
-		w.fail(checkFence, "a request reached the store of disk %d after it was given back", d.index)
-	}
-	if faultstore.Changes(r) {
-		w.owner(d, r).inStore = true
-	}
-}
-
-// owner returns the command that asked for exactly this change.
-func (w *world) owner(d *disk, r *backing.Request) *command {
-	where := extent{int(r.Offset / blockSize), int(r.Length / blockSize)}
-	cmd := d.unmaps[where]
-	if r.Op == backing.OpWrite {
-		cmd = w.author(contentIn(r.Data))
-	}
-	if cmd == nil || cmd.disk != d || cmd.extent != where || !cmd.kind.changesBlocks() {
-		w.fail(checkModel, "disk %d got a change of %v that nobody asked for; the data is that of %v", d.index, where, cmd)
-	}
-	return cmd
-}
-
-func (w *world) landed(d *disk, r *backing.Request) {
-	cmd := w.owner(d, r)
-	w.note(evLanded, cmd.id, cmd)
-	switch {
-	case cmd.landed != 0:
-		w.fail(checkModel, "%s landed twice", cmd)
-	case cmd.sealedBy != "":
-		w.fail(checkLate, "%s landed after %s", cmd, cmd.sealedBy)
-	case d.noWrites != 0 || cmd.channel.host.rights[d.index].noWrites.since != 0:
-		w.fail(checkFence, "%s landed after a reload had forbidden it", cmd)
-	}
-	cmd.landed = w.step
-	w.checkReservation(cmd)
-	w.checkOrder(cmd)
-	w.checkOvertaking(cmd)
-	if cmd.kind == swap {
-		w.note(evSwapped, cmd.id, cmd)
-		if d.now(cmd.lba) != cmd.compare && d.lastCut < cmd.sent {
-			w.fail(checkAtomic, "%s expected %v, and landed on %v", cmd, cmd.compare, d.now(cmd.lba))
-		}
-	}
-	for i := range cmd.blocks {
-		lba := cmd.lba + i
-		if got := contentIn(d.medium.data[lba*blockSize:]); got != cmd.content(i) {
-			w.fail(checkModel, "%s left %v in block %d", cmd, got, lba)
-		}
-		d.history[lba] = append(d.history[lba], version{content: cmd.content(i), from: w.step, by: cmd})
-	}
-}
-
-// checkReservation is SPC-4 5.13.1 for a write, at the moment that it lands.
-func (w *world) checkReservation(cmd *command) {
-	held := cmd.disk.Reservations()
-	admits := func(r scsi.Registration) bool {
-		return cmd.channel.is(r.Nexus) && (r.Holder || strings.Contains(held.Type, "registrants"))
-	}
-	switch {
-	case held.ReservedBy == nil && held.Type == "":
-	case held.ReservedBy != nil && cmd.channel.is(*held.ReservedBy), slices.ContainsFunc(held.Registrations, admits):
-		w.note(evReserved, cmd.id, cmd)
-	default:
-		w.fail(checkFence, "%s landed against the reservation %+v", cmd, held)
-	}
-}
-
-// checkOrder is SAM-5 8.6 for the writes of one channel.
-func (w *world) checkOrder(cmd *command) {
-	last := &cmd.channel.landed[cmd.disk.index]
-	if last.ordered > cmd.id {
-		w.fail(checkOrder, "%s landed after the later, ORDERED #%d", cmd, last.ordered)
-	}
-	if cmd.attribute == wire.Ordered {
-		w.note(evOrdered, cmd.id, cmd)
-		if last.ordered = cmd.id; last.queued > cmd.id {
-			w.fail(checkOrder, "the ORDERED %s landed after the later #%d", cmd, last.queued)
-		}
-	}
-	if cmd.attribute != wire.HeadOfQueue {
-		last.queued = max(last.queued, cmd.id)
-	}
-}
-
-func (w *world) checkOvertaking(cmd *command) {
-	deadAt := cmd.channel.deadAt
-	if deadAt == 0 {
-		return
-	}
-	w.note(evDeadLanded, cmd.id, cmd)
-	for lba := cmd.lba; lba < cmd.lba+cmd.blocks; lba++ {
-		for _, v := range cmd.disk.since(lba, deadAt) {
-			if v.by != nil && v.by.sent > deadAt {
-				w.fail(checkOvertake, "%s, dead since step %d, landed on top of %s", cmd, deadAt, v.by)
-			}
-		}
-	}
-}
-
-func (w *world) promiseWrite(cmd *command) {
-	for lba := cmd.lba; lba < cmd.lba+cmd.blocks; lba++ {
-		versions := cmd.disk.since(lba, cmd.landed)
-		v := &versions[slices.IndexFunc(versions, func(v version) bool { return v.by == cmd })]
-		if v.promised = true; v.lost {
-			w.fail(checkDurable, "%s was promised to be durable, after a power cut had taken block %d", cmd, lba)
+func (w *world) promise(c *change) {
+	for sector := c.first; sector < c.end(); sector++ {
+		versions := c.disk.since(sector, c.landed)
+		v := &versions[slices.IndexFunc(versions, func(v version) bool { return v.by == c })]
+		v.promised = true
+		if v.lost {
+			w.fail(checkDurable, "%s was promised to be durable, after a power cut had taken sector %d", c, sector)
 		}
 	}
 }
@@ -210,9 +159,9 @@ func (d *disk) promiseFlush(sent tick) {
 	if d.lastCut >= sent {
 		return
 	}
-	for _, history := range &d.history {
+	for _, history := range d.history {
 		for i := len(history) - 1; !history[i].promised; i-- {
-			if v := &history[i]; v.by.good && inForce(v.by.answered, sent) {
+			if v := &history[i]; v.by.cmd.good && inForce(v.by.cmd.answered, sent) {
 				v.promised = true
 				break
 			}
@@ -226,15 +175,16 @@ func (w *world) cutPower() {
 	w.note(evPowerCut, d.index, nil)
 	d.lastCut, d.lastFault = w.step, w.step
 	w.must(d.store.PowerCut(pick(w, 0.5, 1)))
-	for lba, history := range &d.history {
-		left := contentIn(d.medium.data[lba*blockSize:])
+	for sector, history := range d.history {
+		left := d.medium.at(sector)
 		for i := len(history) - 1; history[i].content != left; i-- {
-			if history[i].lost = true; history[i].promised {
-				w.fail(checkDurable, "a power cut turned block %d of disk %d from %v into %v", lba, d.index, history[i].content, left)
+			if history[i].promised {
+				w.fail(checkDurable, "a power cut turned sector %d of disk %d from %v into %v", sector, d.index, history[i].content, left)
 			}
-			w.note(evRolledBack, lba, nil)
+			history[i].lost = true
+			w.note(evRolledBack, sector, nil)
 		}
-		d.history[lba] = append(history, version{content: left, from: w.step, promised: true})
+		d.history[sector] = append(history, version{content: left, from: w.step, promised: true})
 	}
 }
 
@@ -246,7 +196,8 @@ func (w *world) failRequest() {
 		return
 	}
 	w.note(evStoreError, d.index, nil)
-	if d.lastFault = w.step; w.oneIn(2) {
+	d.lastFault = w.step
+	if w.oneIn(2) {
 		pick(w, held...).Fail(syscall.EIO)
 	} else {
 		pick(w, held...).ReleaseFailed(syscall.EIO)

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/internal/host/initiator"
+	"github.com/srptd/srptd/internal/testing/memfabric"
+	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/wire"
 )
@@ -12,13 +14,32 @@ import (
 func (w *world) chooseFaults() {
 	w.faults = []func(){w.nap, w.repair}
 	for _, fault := range []func(){
-		w.nap, w.leapClock, w.hangStore, w.failRequest, w.failRequest, w.cutPower, w.changePolicy, w.changeDisk, w.changeRate, w.clearReservations, w.kick,
+		w.nap, w.leapClock, w.hangStore, w.failRequest, w.failRequest, w.cutPower, w.changePolicy, w.changeDisk, w.changeRate, w.clearSomeReservations, w.kick,
 		w.logInAgain, w.logInAgain, w.leave, w.vanish, w.fallSilent, w.cutMessage, w.misbehave, w.flood,
-		w.takePortDown, w.loseDevice, w.failQueue, w.refuseMemory,
+		w.takePortDown, w.loseDevice, w.failQueue, w.refuseMemory, w.resize, w.resize,
 	} {
 		if w.oneIn(3) {
 			w.faults = append(w.faults, fault)
 		}
+	}
+}
+
+// startFaults sets the chances of those that are not picked step by step.
+func (w *world) startFaults() {
+	w.fabric.SetFaults(memfabric.Faults{Stall: pick(w, 0, 0.002, 0.02), Fail: pick(w, 0, 0, 0.001, 0.005)})
+	w.saveFaults = pick(w, 0, 0, 0.2, 0.6)
+}
+
+func (w *world) stopFaults() {
+	w.fabric.SetFaults(memfabric.Faults{})
+	w.saveFaults = 0
+	w.repair()
+	for _, d := range w.disks {
+		d.hangsUntil = 0
+		d.SetRate(scsi.Rate{})
+	}
+	for _, h := range w.hosts {
+		w.server.SetHostRate(h.name(), scsi.Rate{})
 	}
 }
 
@@ -36,7 +57,7 @@ func (w *world) hangStore() { pick(w, w.disks...).hangsUntil = w.step + tick(w.b
 // leapClock brings on the target's timeouts and its patrol.
 func (w *world) leapClock() { w.clock += pick(w, time.Second, 21*time.Second) }
 
-func (w *world) clearReservations() { pick(w, w.disks...).ClearReservations(w.must) }
+func (w *world) clearSomeReservations() { w.clearReservations(pick(w, w.disks...)) }
 
 func (w *world) kick() {
 	h := pick(w, w.hosts...)
@@ -110,7 +131,7 @@ func (w *world) misbehave() {
 	w.note(evMisbehaved, c.id, c)
 	spoil := func(edit func(*wire.Buffer)) bool {
 		return w.submit(c, w.invent(write), func(r *initiator.Request) {
-			r.Form, r.PieceSize, r.Listed = initiator.Partial, blockSize/2, 0
+			r.Form, r.PieceSize, r.Listed = initiator.Partial, sectorSize/2, 0
 			r.Edit = func(iu []byte) []byte {
 				var request wire.Command
 				w.must(request.Decode(slices.Clone(iu), 0))

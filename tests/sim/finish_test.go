@@ -5,27 +5,25 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/internal/host/initiator"
-	"github.com/srptd/srptd/internal/testing/memfabric"
-	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 )
 
 // finish stops the faults, lets all work end, and does the books.
 func (w *world) finish() {
-	w.fabric.SetFaults(memfabric.Faults{})
-	w.repair()
-	for _, d := range w.disks {
-		d.hangsUntil = 0
-		d.SetRate(scsi.Rate{})
-	}
-	for _, h := range w.hosts {
-		w.server.SetHostRate(h.name(), scsi.Rate{})
-	}
+	w.stopFaults()
 	if w.oneIn(10) {
 		w.note(evShutdown, 0, nil)
-		w.shutDown()
-		return
+	} else {
+		w.checkAtRest()
 	}
+	w.shutDown()
+	for _, d := range w.disks {
+		w.checkHostsWereTold(d)
+		w.must(d.store.Close())
+	}
+}
+
+func (w *world) checkAtRest() {
 	w.settle()
 	w.checkIdle()
 	w.checkDeadHostsAreFound()
@@ -38,7 +36,6 @@ func (w *world) finish() {
 	}
 	w.readBack()
 	w.count(w.status())
-	w.shutDown()
 }
 
 // drain moves everything, with the clock stopped, until nothing has work.
@@ -57,6 +54,7 @@ func (w *world) drain() {
 		}
 		for _, d := range w.disks {
 			worked = d.store.ReleaseRandom() || worked
+			worked = w.stepSave(d) || worked
 		}
 		for _, h := range w.hosts {
 			for i := 0; i < len(h.open); i++ { //nolint:intrange // Likewise.
@@ -78,7 +76,8 @@ func (w *world) settle() {
 func (w *world) status() (status srp.Status) {
 	answered := false
 	w.target.Status(func(s srp.Status) { status, answered = s, true })
-	if w.drain(); !answered {
+	w.drain()
+	if !answered {
 		w.fail(checkQuiet, "the target does not give its status")
 	}
 	if status.Memory > w.memoryLimit {
@@ -145,22 +144,28 @@ func (w *world) readBack() {
 	h.allowed, h.machine = true, w.fabric.NewHost(h.config)
 	for _, d := range w.disks {
 		h.rights[d.index].mapped, d.config.Store = true, d.store
+		w.setSize(d, d.capacity)
 		w.configure(d, false)
-		d.ClearReservations(w.must)
+		w.clearReservations(d)
 	}
 	w.setPolicy()
 	c := w.dial(h, false)
-	if w.drain(); c == nil || c.State() != initiator.Connected {
+	w.drain()
+	if c == nil || c.State() != initiator.Connected {
 		w.fail(checkLogin, "%s cannot log in to an idle target: %s", c, w.lastRefusal)
 	}
 	const attentions = 12
 	for _, d := range w.disks {
-		for lba, refusals := 0, 0; lba < diskBlocks; {
-			cmd := &command{kind: read, disk: d, extent: extent{lba, mostBlocks}}
+		for first, refusals := 0, 0; first < d.capacity; {
+			cmd := &command{kind: read, disk: d, extent: extent{first, d.longest}}
 			w.submit(c, cmd, nil)
-			if w.drain(); cmd.good {
-				lba += mostBlocks
-			} else if refusals++; refusals > attentions {
+			w.drain()
+			if cmd.good {
+				first += d.longest
+				continue
+			}
+			refusals++
+			if refusals > attentions {
 				w.fail(checkQuiet, "%s never succeeds", cmd)
 			}
 		}
@@ -188,14 +193,12 @@ func (w *world) shutDown() {
 	}
 	stopped := false
 	w.target.Shutdown(func() { stopped = true })
-	if w.settle(); !stopped || len(w.loops) > 0 {
+	w.settle()
+	if !stopped || len(w.loops) > 0 {
 		w.fail(checkQuiet, "the target does not shut down")
 	}
 	for _, c := range w.openChannels() {
 		w.close(c)
-	}
-	for _, d := range w.disks {
-		w.must(d.store.Close())
 	}
 	stats := w.fabric.Stats()
 	w.counts[evLostReceive] += stats.LostReceives

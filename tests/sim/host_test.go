@@ -36,6 +36,7 @@ type host struct {
 // at which the target said that a refusal was in force.
 type rights struct {
 	mapped, readOnly  bool
+	everUnmapped      bool
 	noReads, noWrites ban
 }
 
@@ -200,7 +201,8 @@ func (w *world) close(c *channel) {
 	case misconduct, errors.Is(err, memfabric.ErrRemoteAccess):
 		w.fail(checkOnce, "%s: %v", c, err)
 	}
-	if w.note(evClosed, c.id, c); !c.up {
+	w.note(evClosed, c.id, c)
+	if !c.up {
 		c.host.dialAt = w.step + tick(w.between(0, 800))
 	}
 	if w.trace != nil {

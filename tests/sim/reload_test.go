@@ -80,6 +80,7 @@ func (w *world) trackRights(done int) {
 	for _, h := range w.hosts {
 		for i := range h.rights {
 			r := &h.rights[i]
+			r.everUnmapped = r.everUnmapped || !h.allowed || !r.mapped
 			track(&r.noReads, !h.allowed || !r.mapped)
 			track(&r.noWrites, !h.allowed || !r.mapped || r.readOnly)
 		}
@@ -96,7 +97,7 @@ func (w *world) changeDisk() {
 	case c.Store == nil || c.ReadOnly:
 		c.Store, c.ReadOnly = d.store, false
 	case w.oneIn(3):
-		c.Store = nil
+		c.Store, d.everClosed = nil, true
 	case w.oneIn(2):
 		c.ReadOnly = true
 	default:
@@ -108,24 +109,30 @@ func (w *world) changeDisk() {
 
 func (w *world) configure(d *disk, flushes bool) {
 	start := w.step
-	track := func(done bool) {
-		d.reloading = !done
-		w.track(&d.closed, d.config.Store == nil, done)
-		w.track(&d.noWrites, d.config.Store == nil || d.config.ReadOnly, done)
-		w.track(&d.writesThrough, !d.config.Writeback, done)
-	}
-	track(false)
+	w.trackDisk(d, false)
 	w.must(d.Configure(d.config, func() {
-		if track(true); flushes && d.lastFault < start {
+		w.trackDisk(d, true)
+		if flushes && d.lastFault < start {
 			d.promiseFlush(start)
 		}
 	}))
 }
 
+// trackDisk follows the start or the end of a reload of the disk.
+func (w *world) trackDisk(d *disk, done bool) {
+	d.reloading = !done
+	w.track(&d.closed, d.config.Store == nil, done)
+	w.track(&d.noWrites, d.config.Store == nil || d.config.ReadOnly, done)
+	w.track(&d.writesThrough, !d.config.Writeback, done)
+	if done {
+		w.endOldSize(d)
+	}
+}
+
 // changeRate lets a command through every 20 or 100 steps, or lifts a limit.
 func (w *world) changeRate() {
 	perSecond := int64(time.Second / w.pace / pick[time.Duration](w, 20, 100))
-	rate := pick(w, scsi.Rate{}, scsi.Rate{CommandsPerSecond: perSecond}, scsi.Rate{BytesPerSecond: perSecond * 2 * blockSize})
+	rate := pick(w, scsi.Rate{}, scsi.Rate{CommandsPerSecond: perSecond}, scsi.Rate{BytesPerSecond: perSecond * 2 * sectorSize})
 	if w.oneIn(2) {
 		pick(w, w.disks...).SetRate(rate)
 	} else {

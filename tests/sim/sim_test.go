@@ -1,4 +1,4 @@
-// With no goroutines, the race detector would only make the seeds slow.
+// Only one goroutine runs at a time, so the race detector would only make the seeds slow.
 
 //go:build !race
 
@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime/debug"
 	"testing"
+	"testing/synctest"
 
 	"github.com/srptd/srptd/internal/testing/memfabric"
 )
@@ -23,7 +24,9 @@ var (
 // A sample of this many seeds must reach every event.
 const fullSample = 500
 
-func TestSeeds(t *testing.T) {
+func TestSeeds(t *testing.T) { synctest.Test(t, runSeeds) }
+
+func runSeeds(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(300))
 	const progressEvery, mostFailures = 10000, 5
 	arena, total, failures := &memfabric.Arena{}, counts{}, 0
@@ -36,7 +39,8 @@ func TestSeeds(t *testing.T) {
 		if f := w.run(); f != nil && (*only == "" || *only == string(f.checker)) {
 			t.Errorf("seed %d, step %d: checker %q: %s\nreplay: go test ./tests/sim -run TestSeeds -v -first %[1]d -seeds 1 -trace",
 				seed, w.step, f.checker, f.text)
-			if failures++; *only != "" || failures == mostFailures {
+			failures++
+			if *only != "" || failures == mostFailures {
 				return
 			}
 		}
@@ -53,7 +57,9 @@ func TestSeeds(t *testing.T) {
 }
 
 // The second run has the first one's stale memory, and other orders of Go's maps.
-func TestSeedReplays(t *testing.T) {
+func TestSeedReplays(t *testing.T) { synctest.Test(t, replaySeeds) }
+
+func replaySeeds(t *testing.T) {
 	arena, seen := &memfabric.Arena{}, map[uint64]bool{}
 	for seed := range uint64(40) {
 		var hashes [2]uint64

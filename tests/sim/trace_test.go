@@ -21,6 +21,9 @@ const (
 	checkAtomic    checker = "atomic"    // COMPARE AND WRITE is one act
 	checkModel     checker = "model"     // reads and statuses agree with what landed
 	checkDurable   checker = "durable"   // a power cut keeps what was promised
+	checkCopy      checker = "copy"      // a copy leaves what its source held, segment after segment
+	checkSize      checker = "size"      // a disk is used within its size, and hosts are told of a new one
+	checkPersist   checker = "persist"   // a restart keeps the reservations that have APTPL, and no others
 	checkIsolation checker = "isolation" // a host gets no bytes but those that it asked for and may see
 	checkCredits   checker = "credits"   // every credit returns, and has a buffer behind it
 	checkBuffers   checker = "buffers"   // memory stays under the limit, and all returns
@@ -115,6 +118,37 @@ var (
 	evReadWait    = expected("stall: read depth")
 	evPoller      = expected("target: poller started")
 	evShutdown    = expected("target: shut down under load")
+
+	evCopyOffloaded = expected("copy: segment copied by the store")
+	evCopyBuffered  = expected("copy: segment read and written")
+	evCopyDeclined  = expected("copy: declined by the store")
+	evCopyAcross    = expected("copy: across disks")
+	evCopyMixed     = expected("copy: across block sizes")
+	evCopyOverlaps  = expected("copy: onto its own source")
+	evCopyConflict  = expected("copy: RESERVATION CONFLICT")
+	evCopyAborted   = expected("copy: aborted")
+	evCopyFailed    = expected("copy: failed on a disk")
+	evCopyPartial   = expected("copy: ended between segments")
+
+	evSaved          = expected("APTPL: saved")
+	evSaveFailed     = expected("APTPL: save failed")
+	evNotSaved       = expected("APTPL: command failed with its save")
+	evRestarted      = expected("restart: after a shutdown")
+	evKilled         = expected("restart: after a kill")
+	evKilledSaving   = expected("restart: in the middle of a save")
+	evSurvived       = expected("restart: reservation survived")
+	evForgotten      = expected("restart: registrations without APTPL went")
+	evReservedBefore = expected("restart: write landed under a reservation from before")
+
+	evGrown       = expected("resize: grown")
+	evShrunk      = expected("resize: shrunk")
+	evShrunkUnder = expected("resize: shrunk under a request in the store")
+	evToldOfSize  = expected("resize: unit attention")
+	evOutOfRange  = expected("resize: command out of range")
+	evCapacity    = expected("resize: READ CAPACITY")
+
+	evLargeLanded = expected("4096-byte blocks: write landed")
+	evLargeRead   = expected("4096-byte blocks: read")
 
 	_ = expected("refused: rate")
 	_ = expected("refused: limit")

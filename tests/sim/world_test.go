@@ -33,6 +33,8 @@ type world struct {
 	counts counts
 	hash   uint64
 	trace  io.Writer
+	log    *logrus.Logger
+	arena  *memfabric.Arena
 
 	fabric   *memfabric.Fabric
 	server   *scsi.Server
@@ -43,15 +45,17 @@ type world struct {
 	hosts    []*host
 
 	limits                 srp.Policy // without hosts
-	memoryLimit            int
+	memoryLimit, pollers   int
 	policies, policiesDone int
 
 	// Each seed has its own mix, since a rare path needs some things often and others never.
-	actors   []func()
-	faults   []func()
-	kinds    []kind
-	pace     time.Duration
-	ordering int // one command in so many has a task attribute
+	actors     []func()
+	faults     []func()
+	kinds      []kind
+	pace       time.Duration
+	ordering   int     // one command in so many has a task attribute
+	aptplShare float64 // of registrations
+	saveFaults float64 // the share of saves that fail
 
 	channels    []*channel // by login tag
 	arrivals    []*channel // in the order in which the target saw their logins
@@ -76,8 +80,8 @@ type adapter struct {
 }
 
 func newWorld(seed uint64, arena *memfabric.Arena, total counts) *world {
-	w := &world{seed: seed, rng: rand.New(rand.NewPCG(seed, 1)), step: 1, counts: total, fabric: memfabric.NewStepped(seed)}
-	w.fabric.UseArena(arena)
+	w := &world{seed: seed, rng: rand.New(rand.NewPCG(seed, 1)), step: 1, counts: total, arena: arena}
+	w.newFabric()
 	return w
 }
 
@@ -87,9 +91,12 @@ func (w *world) between(least, most int) int { return least + w.rng.IntN(most-le
 
 func pick[T any](w *world, from ...T) T { return from[w.rng.IntN(len(from))] }
 
-// run plays the seed and returns the first broken promise.
+// run plays the seed and returns the first broken promise. It needs a synctest bubble.
 func (w *world) run() (broken *failure) {
 	defer func() {
+		for _, d := range w.disks {
+			d.file.abandon()
+		}
 		switch cause := recover().(type) {
 		case nil:
 		case *failure:
@@ -100,27 +107,29 @@ func (w *world) run() (broken *failure) {
 	}()
 	// The runtime keeps a logger for two collections, through its sync.Pool. If that
 	// kept the worlds too, each collection would find more alive than the last.
-	log := &logrus.Logger{Out: io.Discard, Formatter: w, Level: logrus.InfoLevel}
-	defer log.SetFormatter(nil)
-	w.build(log)
+	w.log = &logrus.Logger{Out: io.Discard, Formatter: w, Level: logrus.InfoLevel}
+	defer w.log.SetFormatter(nil)
+	w.build()
+	restartAt := tick(w.between(busySteps/3, 2*busySteps)) // In most seeds that is never.
 	for ; w.step < busySteps; w.step++ {
 		w.clock += w.pace
 		pick(w, w.actors...)()
+		if w.step == restartAt {
+			w.restart()
+		}
 	}
 	w.finish()
 	return nil
 }
 
-func (w *world) build(log *logrus.Logger) {
+func (w *world) build() {
 	w.server = scsi.NewServer()
 	for range w.between(2, 3) {
 		w.addDisk()
 	}
 	w.memoryLimit = pick(w, 4<<20+300<<10, 6<<20, 20<<20, 20<<20, 64<<20, 64<<20)
-	w.target = srp.New(srp.Options{
-		Server: w.server, ID: targetID, PortID: w.portID, Pollers: w.between(1, 3), MemoryLimit: w.memoryLimit,
-		Log: log, Clock: func() time.Duration { return w.clock }, Drive: w.drive,
-	})
+	w.pollers = w.between(1, 3)
+	w.startTarget()
 	w.addAdapter(memfabric.Models()[w.seed%uint64(len(memfabric.Models()))])
 	if w.memoryLimit > 8<<20 && w.oneIn(3) {
 		w.addAdapter(pick(w, memfabric.Models()...))
@@ -132,7 +141,7 @@ func (w *world) build(log *logrus.Logger) {
 		Credits: pick(w, 4, 6, 8, 16), LoginRate: pick(w, 4, 0, 0, 0), MaxChannels: pick(w, 4, 0, 0, 0), MaxNexuses: pick(w, 2, 0, 0, 0),
 	}
 	w.setPolicy()
-	w.fabric.SetFaults(memfabric.Faults{Stall: pick(w, 0, 0.002, 0.02), Fail: pick(w, 0, 0, 0.001, 0.005)})
+	w.startFaults()
 	w.pace = pick(w, 100*time.Microsecond, time.Millisecond, 5*time.Millisecond)
 	w.chooseCommands()
 	w.chooseFaults()
@@ -145,11 +154,22 @@ func (w *world) build(log *logrus.Logger) {
 	)
 }
 
+func (w *world) startTarget() {
+	w.target = srp.New(srp.Options{
+		Server: w.server, ID: targetID, PortID: w.portID, Pollers: w.pollers, MemoryLimit: w.memoryLimit,
+		Log: w.log, Clock: func() time.Duration { return w.clock }, Drive: w.drive,
+	})
+}
+
 // addAdapter sometimes shrinks the model's queues, so that a few commands fill them.
 func (w *world) addAdapter(model memfabric.Model) {
 	if w.oneIn(3) {
 		model.MaxWork, model.MaxCQ = pick(w, 8, 20), pick(w, 64, 128)
 	}
+	w.plugIn(model)
+}
+
+func (w *world) plugIn(model memfabric.Model) {
 	w.adapters = append(w.adapters, &adapter{Device: w.fabric.AddDevice(model, w.deliver)})
 }
 
@@ -204,7 +224,8 @@ func (w *world) stepLoop(l *loop) (busy bool) {
 		return false
 	}
 	progress := l.step()
-	if l.steppedAt = w.clock; progress == srp.Finished {
+	l.steppedAt = w.clock
+	if progress == srp.Finished {
 		w.loops = slices.DeleteFunc(w.loops, func(other *loop) bool { return other == l })
 	}
 	return progress != srp.Idle || l.awake != nil

@@ -10,14 +10,18 @@ const smallObject = 32 << 10
 // at a time. Unlike a device it does not zero what it hands out again, which
 // makes a large region free and leaves stale bytes for a test to look for.
 type Arena struct {
-	free [bits.UintSize][][]byte // By the logarithm of their length.
+	all, free [bits.UintSize][][]byte // By the logarithm of their length.
 }
 
 // UseArena makes the fabric's regions come from a. Call it before any is registered.
+// The arena takes back what the fabric before still had, which must not be used again.
 func (f *Fabric) UseArena(a *Arena) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.arena = a
+	for order, rooms := range a.all {
+		a.free[order] = append(a.free[order][:0], rooms...)
+	}
 }
 
 // take returns at least size bytes, page-aligned. The arena may be nil.
@@ -26,8 +30,13 @@ func (a *Arena) take(size int) []byte {
 		return make([]byte, size)
 	}
 	order := bits.Len(uint(max(size, pageSize) - 1))
-	if a == nil || len(a.free[order]) == 0 {
+	if a == nil {
 		return make([]byte, 1<<order)
+	}
+	if len(a.free[order]) == 0 {
+		room := make([]byte, 1<<order)
+		a.all[order] = append(a.all[order], room)
+		return room
 	}
 	last := len(a.free[order]) - 1
 	room := a.free[order][last]

@@ -94,6 +94,58 @@ var mutants = []mutant{
 		file: "srp/poller.go", old: "p.mail.wake = waiter.Wake", new: "p.mail.wake = func() {}",
 	},
 	{
+		name: "copy: the store copies from the wrong disk", checker: "copy",
+		file: "scsi/copy.go", old: "t.extents[1].state.Store, ", new: "t.extents[0].state.Store, ",
+	},
+	{
+		name: "copy: the store is to copy onto the source", checker: "copy",
+		file: "scsi/copy.go", old: "!overlaps && !c.declined", new: "(overlaps || !overlaps) && !c.declined",
+	},
+	{
+		name: "copy: a segment that the store declines is skipped", checker: "model",
+		file: "scsi/copy.go", old: "t.nextPiece(c.next)\n\t\t} else {", new: "t.succeed()\n\t\t} else {",
+	},
+	{
+		name: "copy: the source's reservation is ignored", checker: "fence",
+		file: "scsi/copy_list.go", old: "at+4, needsRead)", new: "at+4, needsReady)",
+	},
+	{
+		name: "copy: only the disk that it is sent to waits for it", checker: "late",
+		file: "scsi/access.go", old: "slices.ContainsFunc(t.copying, such)", new: "slices.ContainsFunc(t.copying[:0], such)",
+	},
+	{
+		name: "APTPL: a failed save counts as done", checker: "persist",
+		file: "scsi/reservation_store.go", old: "if bytes.Equal(next.AfterRestart, before) {", new: "if true {",
+	},
+	{
+		name: "APTPL: a refused change is not taken out of the file", checker: "persist",
+		file: "scsi/reservation_store.go", old: "unsure = l.save(before) != nil", new: "unsure = false",
+	},
+	{
+		name: "APTPL: that is tried only once", checker: "persist",
+		file: "scsi/reservation_store.go", old: "unsure = l.save(before) != nil", new: "_, unsure = l.save(before), false",
+	},
+	{
+		name: "APTPL: registrations without it survive", checker: "persist",
+		file: "scsi/internal/reserve/document.go", old: "if !d.Persist {", new: "if false {",
+	},
+	{
+		name: "resize: hosts are not told", checker: "size",
+		file: "scsi/disk.go", old: "d.attend(attentionCapacity, nil)", new: "",
+	},
+	{
+		name: "resize: a waiting command outlives a shrink", checker: "size",
+		file: "scsi/access.go", old: " && s.blocks >= old.blocks", new: "",
+	},
+	{
+		name: "4096: an address is taken for a sector's", checker: "model",
+		file: "scsi/access.go", old: "int64(lba<<t.state.shift)", new: "int64(lba<<9)",
+	},
+	{
+		name: "4096: a copy counts the blocks of the wrong disk", checker: "model",
+		file: "scsi/copy_list.go", old: "counted = s.to.state", new: "",
+	},
+	{
 		name: "a flag is renamed", command: "test -vet=off -count=1 ./tests/api", says: `gone or changed:\s+command srptd reload --dry-run`,
 		file: "cmd/srptd/control.go", old: `"dry-run"`, new: `"dry"`,
 	},
