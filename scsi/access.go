@@ -132,41 +132,6 @@ func (t *Task) stored() {
 	t.run()
 }
 
-// storeFailed ends the task, and returns true, if its request failed.
-func (t *Task) storeFailed() bool {
-	err := t.request.Err
-	if err == nil {
-		return false
-	}
-	t.noteStoreError()
-	status, code := storeFailure(t.request.Op, err)
-	switch {
-	case status != StatusCheckCondition:
-		t.finish(status)
-	case t.request.Op == backing.OpFlush:
-		t.failWith(code)
-	default:
-		t.fail(sense{code: code}.withInformation(uint64(t.request.Offset) >> t.target.state.shift))
-	}
-	return true
-}
-
-func (t *Task) noteStoreError() {
-	t.flow.stats.StoreErrors++
-	if disk := t.target.unit.disk; onlyReads(t.request.Op) {
-		disk.readErrors.Add(1)
-	} else {
-		disk.writeErrors.Add(1)
-	}
-	t.target.state.report(t.request.Err)
-}
-
-func (s *diskState) report(err error) {
-	if s.OnError != nil {
-		s.OnError(err)
-	}
-}
-
 // unsupported reports whether the store declined an optional request, which then changed nothing.
 func (t *Task) unsupported() bool { return errors.Is(t.request.Err, errors.ErrUnsupported) }
 

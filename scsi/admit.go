@@ -27,6 +27,8 @@ const (
 	needShared
 	// tellsCache marks the command from which hosts learn of the write cache.
 	tellsCache
+	// tellsCapacity marks the commands from which hosts learn the disk's size.
+	tellsCapacity
 
 	// A command has at most one of these reservation classes; see conflicts.
 	classProbe
@@ -55,7 +57,11 @@ func (t *Task) admit() {
 		return
 	}
 	if needs&needCalm != 0 {
-		if code := t.unit.takeAttention(); code != senseNone {
+		among := anyAttention
+		if needs&classPersistent != 0 {
+			among = reservationAttentions
+		}
+		if code := t.unit.takeAttention(among); code != senseNone {
 			t.failWith(code)
 			return
 		}
@@ -81,6 +87,9 @@ func (t *Task) refused(u *unit, state *diskState, needs need) bool {
 		}
 		t.finish(StatusReservationConflict)
 	case needs&needMedium != 0 && state.Store == nil, needs&needShared != 0 && state.ReservationsUnknown:
+		if needs&tellsCapacity != 0 {
+			u.owe(1<<attentionCapacity | 1<<attentionInquiry)
+		}
 		t.failWith(state.notReady())
 	case needs&needWrite != 0 && u.protected(state):
 		t.failWith(senseWriteProtected)

@@ -12,58 +12,139 @@ const (
 	attentionPowerOn attention = iota
 	attentionReset
 	attentionNexusLoss
+	attentionCleared
+	attentionReleased
+	attentionPreempted
 	attentionBecameReady
 	attentionCapacity
 	attentionModes
 	attentionModesSelected // by another nexus
 	attentionInquiry
 	attentionLUNs
-	attentionCleared
-	attentionReleased
-	attentionPreempted
 )
 
 var attentionSense = [...]senseCode{
 	attentionPowerOn:       0x062900,
 	attentionReset:         0x062903,
 	attentionNexusLoss:     0x062907,
+	attentionCleared:       0x062a03,
+	attentionReleased:      0x062a04,
+	attentionPreempted:     0x062a05,
 	attentionBecameReady:   0x062800,
 	attentionCapacity:      0x062a09,
 	attentionModes:         0x062a01,
 	attentionModesSelected: 0x062a01,
 	attentionInquiry:       0x063f03,
 	attentionLUNs:          0x063f0e,
-	attentionCleared:       0x062a03,
-	attentionReleased:      0x062a04,
-	attentionPreempted:     0x062a05,
+}
+
+// attentionSet has the bit 1<<a for each attention a.
+type attentionSet uint32
+
+const (
+	anyAttention = ^attentionSet(0)
+
+	// reservationAttentions are all that PERSISTENT RESERVE IN and OUT report. The rest
+	// wait for the next command, as if they had come a moment later: these two neither
+	// depend on them nor reveal them, and a fence agent gives up after a few.
+	reservationAttentions attentionSet = 1<<attentionBecameReady - 1
+
+	// supersededByReset is what a host must find out anew after a reset anyway (SAM-5 5.14).
+	// Reservations and the LUN map outlast a reset, so news of them stays. So does
+	// INQUIRY DATA HAS CHANGED, on which alone Linux rescans a disk.
+	supersededByReset attentionSet = 1<<attentionNexusLoss | 1<<attentionBecameReady | 1<<attentionCapacity |
+		1<<attentionModes | 1<<attentionModesSelected
+)
+
+// supersedes says which pending attentions each one drops.
+var supersedes = [len(attentionSense)]attentionSet{
+	attentionPowerOn: supersededByReset | 1<<attentionReset,
+	attentionReset:   supersededByReset,
 }
 
 // attentions is a set of pending conditions. Each is reported to exactly one
 // command, on whichever lane.
 type attentions struct{ bits atomic.Uint32 }
 
-func (a *attentions) raise(which attention) { a.bits.Or(1 << which) }
+func (a *attentions) raise(which attention) {
+	for {
+		set := a.bits.Load()
+		if a.bits.CompareAndSwap(set, set&^uint32(supersedes[which])|1<<which) {
+			return
+		}
+	}
+}
+
 func (a *attentions) clear(which attention) { a.bits.And(^uint32(1 << which)) }
 
 func (a *attentions) has(which attention) bool { return a.bits.Load()&(1<<which) != 0 }
 
-// take removes the most urgent condition, or returns senseNone.
-func (a *attentions) take() senseCode {
+// take removes the most urgent condition among those given, or returns senseNone.
+func (a *attentions) take(among attentionSet) senseCode {
 	for {
 		set := a.bits.Load()
-		if set == 0 {
+		if set&uint32(among) == 0 {
 			return senseNone
 		}
-		if a.bits.CompareAndSwap(set, set&(set-1)) {
-			return attentionSense[bits.TrailingZeros32(set)]
+		first := bits.TrailingZeros32(set & uint32(among))
+		if a.bits.CompareAndSwap(set, set&^(1<<first)) {
+			return attentionSense[first]
 		}
 	}
 }
 
 // takeAttention removes the next condition that a command to u must report.
-func (u *unit) takeAttention() senseCode {
-	if code := u.pending.take(); code != senseNone {
+func (u *unit) takeAttention(among attentionSet) senseCode {
+	if code := u.pending.take(among); code != senseNone {
 		return code
 	}
-	return u.nexus.pending.take()
+	return u.nexus.pending.take(among)
+}
+
+// owe raises attentions once the disk has a store. It is for a nexus that has asked
+// about the store while there was none, and would otherwise keep the answer.
+func (at *attachment) owe(set attentionSet) {
+	at.owed.Or(uint32(set))
+	if at.disk.state.Load().Store != nil { // Configure may have looked too early.
+		at.raiseOwed()
+	}
+}
+
+func (at *attachment) raiseOwed() { at.pending.bits.Or(at.owed.Swap(0)) }
+
+// changesSince returns the attentions that tell hosts of a new configuration. A store
+// is compared with the last before it, however long the disk had none between them.
+func (s *diskState) changesSince(old *diskState) (changes []attention) {
+	hasStore, everHadStore := s.Store != nil, old.lastStore.capacity.blocks != 0
+	if old.shared.store != s.shared.store && (len(old.shared.Registrations) != 0 || old.shared.Reserver != nil) {
+		changes = append(changes, attentionPowerOn)
+	}
+	if hasStore && old.Store == nil {
+		changes = append(changes, attentionBecameReady)
+	}
+	if hasStore && s.capacity != old.lastStore.capacity {
+		changes = append(changes, attentionCapacity)
+	}
+	if s.ReadOnly != old.ReadOnly || s.Writeback != old.Writeback {
+		changes = append(changes, attentionModes)
+	}
+	if s.Identity.known() && !s.Identity.equal(old.Identity) || hasStore && everHadStore && s.traits != old.lastStore.traits {
+		changes = append(changes, attentionInquiry)
+	}
+	return changes
+}
+
+// tellHosts raises the attentions of a new configuration.
+func (d *Disk) tellHosts(old, now *diskState) {
+	changes := now.changesSince(old)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, at := range d.attached {
+		for _, which := range changes {
+			at.pending.raise(which)
+		}
+		if now.Store != nil {
+			at.raiseOwed()
+		}
+	}
 }

@@ -143,7 +143,7 @@ func writeAndVerify(t *Task) {
 // compareAndWrite is SBC-3 5.2.
 func compareAndWrite(t *Task) {
 	const blocksField = 13
-	if !t.aimAtCDB(uint64(t.state.maxCompare()) << t.state.shift) {
+	if !t.aimAtCDB(uint64(t.state.maxCompare) << t.state.shift) {
 		return
 	}
 	// With any other amount of data, the half to be written is not where the host put it.

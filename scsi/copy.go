@@ -147,14 +147,16 @@ func (c *copier) written(t *Task) {
 // failed is storeFailed for a copy. An error of the medium aborts the copy, so
 // that the host does not blame the disk that it addressed.
 func (c *copier) failed(t *Task) bool {
-	if t.request.Err == nil {
+	if !t.requestFailed() {
 		return false
 	}
-	_, code := storeFailure(t.request.Op, t.request.Err)
-	if code.key() != senseReadError.key() {
-		return t.storeFailed()
+	switch _, code := storeFailure(t.request.Op, t.request.Err, t.target.state.info.Shared); code {
+	case senseReadError:
+		t.fail(sense{code: senseCopyReadError, segment: uint16(c.done)})
+	case senseTargetFailure:
+		t.fail(sense{code: senseCopyWriteError, segment: uint16(c.done)})
+	default:
+		t.failAsStore()
 	}
-	t.noteStoreError()
-	t.fail(sense{code: senseCopyAborted | code&0xffff, segment: uint16(c.done)})
 	return true
 }

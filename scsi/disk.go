@@ -1,7 +1,6 @@
 package scsi
 
 import (
-	"bytes"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -11,27 +10,6 @@ import (
 
 	"github.com/srptd/srptd/backing"
 )
-
-// Identity is how hosts recognize a disk. One with no Serial, NAA, EUI64 or T10 is
-// not known yet: the pages that would carry it answer NOT READY.
-type Identity struct {
-	// Vendor and Model are ASCII, of at most 8 and 16 characters.
-	Vendor, Model string
-	// Serial is ASCII, of at most 240 characters.
-	Serial string
-	// NAA is a designator of 8 or 16 bytes, or empty.
-	NAA []byte
-	// EUI64 is a designator of 8, 12 or 16 bytes, or empty.
-	EUI64 []byte
-	// T10 is the whole T10 vendor ID designator, of at most 255 bytes. If it is
-	// empty, Vendor and Serial make one.
-	T10 string
-}
-
-func (id Identity) equal(other Identity) bool {
-	return id.Vendor == other.Vendor && id.Model == other.Model && id.Serial == other.Serial &&
-		id.T10 == other.T10 && bytes.Equal(id.NAA, other.NAA) && bytes.Equal(id.EUI64, other.EUI64)
-}
 
 // DiskConfig is all that the operator decides about a disk.
 type DiskConfig struct {
@@ -57,7 +35,9 @@ type DiskConfig struct {
 	// another, the disk takes that store's reservations in place of its own.
 	Reservations ReservationStore
 	// KeepReservations makes persistent reservations survive a restart whatever hosts
-	// put in APTPL. It does nothing without Reservations.
+	// put in APTPL. It does nothing without Reservations. When it changes, Configure
+	// saves or unsaves what is registered. If that fails, OnError is told, and the next
+	// Configure or change of reservations tries again.
 	KeepReservations bool
 	// ReservationsUnknown says that the disk's real reservations could not be read.
 	// Commands that report or change them, or a shared mode, get NOT READY.
@@ -66,13 +46,13 @@ type DiskConfig struct {
 	// store. It is for a shared store, where the host may have retried the command elsewhere.
 	MaxAge time.Duration
 	// OnError, if set, is told of each failure of either store. It is called from
-	// any goroutine and must not block.
+	// any goroutine, and must neither block nor change the disk.
 	OnError func(error)
 	// OnRecovery, if set, is called once the cause of the last failure given to OnError
 	// has evidently gone: after a lack of space, when any write succeeds; after another
 	// failure of Store, when the same kind of request succeeds on the same blocks; after
-	// a failure of Reservations, when a change is saved. It is called from any goroutine
-	// and must not block.
+	// a failure of Reservations, when a change is saved. The rules for OnError hold,
+	// and the two are never called at once.
 	OnRecovery func()
 }
 
@@ -81,6 +61,9 @@ type Disk struct {
 	server *Server
 	name   string
 	state  atomic.Pointer[diskState]
+	health health
+	// unsaved says that the reservation store has yet to learn of a change of KeepReservations.
+	unsaved atomic.Bool
 
 	readErrors, writeErrors atomic.Uint64
 	throttle                throttle
@@ -93,10 +76,16 @@ type Disk struct {
 // diskState is an immutable snapshot of a disk.
 type diskState struct {
 	DiskConfig
-	info   backing.Info
-	shift  int // log2 of BlockSize
-	blocks uint64
+	info backing.Info
+	capacity
+	traits
 	shared *sharedState
+	// lastStore is about Store or, while that is nil, the one before it.
+	lastStore struct {
+		capacity capacity
+		traits   traits
+		readOnly bool
+	}
 }
 
 // NewDisk returns a disk, whose commands are counted under name. The caller
@@ -122,6 +111,9 @@ func (c DiskConfig) Validate() error {
 	if c.BlockSize != 512 && c.BlockSize != 4096 {
 		return fmt.Errorf("block size %d is neither 512 nor 4096", c.BlockSize)
 	}
+	if c.PhysicalBlock < 0 || bits.OnesCount(uint(c.PhysicalBlock)) > 1 {
+		return fmt.Errorf("physical block size %d is not a power of two", c.PhysicalBlock)
+	}
 	if id := c.Identity; len(id.Vendor) > 8 || len(id.Model) > 16 || len(id.Serial) > 240 || len(id.T10) > 255 ||
 		!slices.Contains([]int{0, 8, 16}, len(id.NAA)) || !slices.Contains([]int{0, 8, 12, 16}, len(id.EUI64)) {
 		return fmt.Errorf("a part of the identity with serial %q has a length that SCSI cannot carry", id.Serial)
@@ -144,16 +136,20 @@ func (s *diskState) configure(cfg DiskConfig) {
 	if cfg.Store != nil {
 		s.info = cfg.Store.Info()
 	}
-	s.ReadOnly = cfg.ReadOnly || s.info.ReadOnly
-	s.shift = bits.TrailingZeros(uint(cfg.BlockSize))
-	s.blocks = uint64(s.info.Size) >> s.shift
+	s.capacity = capacityOf(cfg, s.info)
+	s.traits = traitsOf(cfg, s.info, s.capacity)
+	if cfg.Store != nil {
+		s.lastStore.capacity, s.lastStore.traits, s.lastStore.readOnly = s.capacity, s.traits, s.info.ReadOnly
+	}
+	s.ReadOnly = cfg.ReadOnly || s.lastStore.readOnly
+	s.KeepReservations = cfg.KeepReservations && cfg.Reservations != nil
 }
 
 // Configure replaces the disk's configuration, takes the store's size from its
 // Info again, and tells the hosts what changed. Once no command runs under the
-// old configuration, and a write cache that it turns off has been flushed, done is
-// called, from any goroutine; it must not block. A store that was replaced may
-// then be closed. No lane may be closed before then.
+// old configuration, a write cache that it turns off has been flushed, and reservations
+// that it keeps have been saved, done is called, from any goroutine; it must not
+// block. A store that was replaced may then be closed. No lane may be closed before then.
 func (d *Disk) Configure(cfg DiskConfig, done func()) error {
 	if err := cfg.Validate(); err != nil {
 		return err
@@ -164,26 +160,13 @@ func (d *Disk) Configure(cfg DiskConfig, done func()) error {
 	}
 	if old.shared != now.shared {
 		d.watch(now.shared)
-		if len(old.shared.Registrations) != 0 || old.shared.Reserver != nil {
-			d.attend(attentionPowerOn, nil)
-		}
 	}
-	if old.Store == nil && now.Store != nil {
-		d.attend(attentionBecameReady, nil)
-	}
-	if now.Store != nil && (old.blocks != now.blocks || old.shift != now.shift) {
-		d.attend(attentionCapacity, nil)
-	}
-	if old.ReadOnly != now.ReadOnly || old.Writeback != now.Writeback {
-		d.attend(attentionModes, nil)
-	}
-	if !old.Identity.equal(now.Identity) || old.Store != nil && now.Store != nil && old.thin() != now.thin() {
-		d.attend(attentionInquiry, nil)
-	}
-	drained := done
+	d.tellHosts(old, now)
+	save := func() { d.saveIfDue(done) }
+	drained := save
 	if old.caches() && !now.caches() && now.Store != nil && now.Store == old.Store {
 		// Hosts that learn of the change send no more flushes.
-		drained = func() { now.flushAlone(done) }
+		drained = func() { d.flushAlone(now.Store, save) }
 	}
 	d.server.raise(&barrier{matches: d.usedBy, awaits: awaitStore, drained: drained})
 	return nil
@@ -202,6 +185,9 @@ func (d *Disk) reconfigure(cfg DiskConfig) (old, now *diskState, err error) {
 	old, now = d.update(func(s *diskState) {
 		s.configure(cfg)
 		s.shared = shared
+		if s.KeepReservations != old.KeepReservations {
+			d.unsaved.Store(true)
+		}
 	})
 	return old, now, nil
 }
@@ -223,17 +209,6 @@ func (d *Disk) update(change func(*diskState)) (old, now *diskState) {
 	}
 	d.state.Store(&next)
 	return old, &next
-}
-
-// attend raises a unit attention for the nexuses that to accepts, or for all if it is nil.
-func (d *Disk) attend(which attention, to func(NexusID) bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, at := range d.attached {
-		if to == nil || to(at.nexus.id) {
-			at.pending.raise(which)
-		}
-	}
 }
 
 // usedBy reports whether t is addressed to the disk or is to work on its blocks.

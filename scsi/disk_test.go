@@ -67,7 +67,7 @@ func TestStoreErrorsBecomeSense(t *testing.T) {
 	var reported error
 	r := newRig(t, func(c *scsi.DiskConfig) { c.OnError = func(err error) { reported = err } })
 	for err, want := range map[syscall.Errno]string{
-		syscall.EIO: "030c00 at 7", syscall.EDQUOT: "072707 at 7", syscall.EROFS: "072700 at 7",
+		syscall.EIO: "044400 at 7", syscall.EDQUOT: "072707 at 7", syscall.EROFS: "072700 at 7",
 		syscall.ENODEV: "020403 at 7", syscall.EAGAIN: "BUSY",
 	} {
 		rule := r.store.Fail(faultstore.Any, err)

@@ -10,11 +10,13 @@ import (
 //
 // It uses no lane, since there may be none and any may close meanwhile. Its queue
 // is polled by whichever goroutine wakes it, one at a time, and holds nothing to close.
-func (s *diskState) flushAlone(done func()) {
+func (d *Disk) flushAlone(store backing.Store, done func()) {
 	r := &backing.Request{Op: backing.OpFlush}
 	r.Done = func() {
 		if r.Err != nil {
-			s.report(r.Err)
+			d.failed(attemptOf(r), r.Err)
+		} else {
+			d.succeeded(attemptOf(r))
 		}
 		done()
 	}
@@ -33,7 +35,7 @@ func (s *diskState) flushAlone(done func()) {
 		}
 	}})
 	wakes.Store(1)
-	if s.Store.Submit(queue, r) {
+	if store.Submit(queue, r) {
 		r.Done()
 	}
 	serve()

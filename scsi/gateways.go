@@ -33,20 +33,9 @@ func (t *Task) tooOld(e *extent) bool {
 	return e.state.MaxAge != 0 && e.needs&needWrite != 0 && t.lane.Now()-t.started > e.state.MaxAge
 }
 
-// maxCompare is the most blocks of a COMPARE AND WRITE. On a shared store only the store can make it atomic.
-func (s *diskState) maxCompare() int {
-	switch {
-	case !s.info.Shared:
-		return maxCompareBlocks
-	case s.info.Features.Has(backing.CanCompareAndWrite):
-		return min(s.info.MaxCompare>>s.shift, maxCompareBlocks)
-	}
-	return 0
-}
-
 // lacks reports whether the disk does not perform a command with those needs.
 func (s *diskState) lacks(needs need) bool {
-	return needs&needThin != 0 && !s.thin() || needs&needLock != 0 && s.info.Shared || needs&needCompare != 0 && s.maxCompare() == 0
+	return needs&needThin != 0 && !s.thin || needs&needLock != 0 && s.info.Shared || needs&needCompare != 0 && s.maxCompare == 0
 }
 
 // compareInStore is COMPARE AND WRITE on a shared store.

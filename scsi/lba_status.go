@@ -35,7 +35,7 @@ func (s *survey) next(t *Task) {
 	}
 	s.lookups--
 	blocks := min(t.state.blocks-s.lba, math.MaxUint32)
-	if !t.state.thin() || !t.state.info.Features.Has(backing.CanMapExtents) {
+	if !t.state.thin || !t.state.info.Features.Has(backing.CanMapExtents) {
 		s.add(t, blocks, true)
 		return
 	}

@@ -36,6 +36,7 @@ type attachment struct {
 	nexus   *Nexus
 	disk    *Disk
 	pending attentions
+	owed    atomic.Uint32 // an attentionSet to raise once the disk has a store
 
 	verdict         atomic.Pointer[verdict]
 	descriptorSense atomic.Bool   // D_SENSE

@@ -88,7 +88,7 @@ func TestStoreErrorsAreReportedAndLogged(t *testing.T) {
 	r.want(r.a, ask("2f 00 00000009 00 0001 00"), "031100 at 9")
 	r.want(r.a, ask("1d 04 000000 00"), "043e03")
 	r.want(r.a, sector.ORWrite(3, sector.Fill(1, 1)), "031100 at 3")
-	r.want(r.a, scsitest.Unmap(scsitest.Range{LBA: 4, Blocks: 1}), "030c00 at 4")
+	r.want(r.a, scsitest.Unmap(scsitest.Range{LBA: 4, Blocks: 1}), "044400 at 4")
 	r.want(r.a, scsitest.WriteSame(5, 9, sector.Fill(1, 1), false), "072707 at 5")
 	r.wantData(r.b, ask("4d 00 4000 00 0000 00ff 00"), "0000 0003 00 02 03")
 	r.wantData(r.b, ask("4d 00 4200 00 0000 00ff 00"), "0200 000c 0006 20 08 0000000000000002")
@@ -115,7 +115,7 @@ func TestTurningTheCacheOffFlushes(t *testing.T) {
 	r := newRig(t, withWriteback)
 	r.a.Must(sector.Write(0, sector.Fill(1, 2)))
 	broken := r.store.Fail(faultstore.Ops(backing.OpFlush), syscall.EIO)
-	r.want(r.a, selecting(cachingOff), "030c00")
+	r.want(r.a, selecting(cachingOff), "044400")
 	r.wantData(r.b, senseCaching, "17001000"+cachingOn)
 	broken.Remove()
 

@@ -19,7 +19,7 @@ type ReservationDocument struct {
 	// Data is nil for a disk that has no history.
 	Data []byte
 	// AfterRestart is the Data with which the disk must start once all its gateways
-	// have stopped. It is nil unless a host has asked for that (APTPL).
+	// have stopped. It is nil unless a host (APTPL) or DiskConfig.KeepReservations asks for that.
 	AfterRestart []byte
 }
 
@@ -54,7 +54,7 @@ type ReservationStore interface {
 // NewLocalReservations returns the store of a disk that only this process serves.
 //
 // It calls load once, now, for what save was last given, or nil if there is
-// nothing. It calls save only while a host wants reservations to survive a restart,
+// nothing. It calls save only while reservations are to survive a restart,
 // and with nil when that ends. Save must replace the data atomically and durably;
 // it runs on a goroutine of its own, one call at a time.
 func NewLocalReservations(load func() ([]byte, error), save func([]byte) error) (ReservationStore, error) {

@@ -39,7 +39,7 @@ type Reservations struct {
 	Registrations []Registration
 	// Generation is the PRgeneration that hosts read.
 	Generation uint32
-	// Persistent says that all the above but Generation survives a restart (APTPL).
+	// Persistent says that all the above but Generation survives a restart, by APTPL or KeepReservations.
 	Persistent bool
 	// ReservedBy holds the disk by RESERVE(6) or RESERVE(10), if it is not nil.
 	ReservedBy *NexusID
@@ -59,7 +59,7 @@ func (d *Disk) Reservations() Reservations {
 		return NexusID{Initiator: string(n.Initiator), Origin: n.Origin, Port: PortID(n.Port)}
 	}
 	shared := d.state.Load().shared
-	list := Reservations{Type: shared.Type.String(), Generation: shared.Generation, Persistent: shared.Persist}
+	list := Reservations{Type: shared.Type.String(), Generation: shared.Generation, Persistent: d.persists(&shared.State)}
 	for _, r := range shared.Registrations {
 		list.Registrations = append(list.Registrations, Registration{Nexus: idOf(r.Nexus), Key: uint64(r.Key), Holder: r.Holder})
 	}

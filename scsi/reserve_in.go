@@ -52,7 +52,7 @@ func reportCapabilities(t *Task, s *reserve.State) []byte {
 	return []byte{
 		0, 8,
 		compatibleHandling | specifyPorts | allPorts | flag(t.state.Reservations != nil, canPersist),
-		typeMaskValid | allowCommands | flag(s.Persist, persisting),
+		typeMaskValid | allowCommands | flag(t.unit.disk.persists(s), persisting),
 		0xea, 0x01, // all six types
 		0, 0,
 	}

@@ -71,20 +71,29 @@ func withReservations(store scsi.ReservationStore) func(*scsi.DiskConfig) {
 	return func(c *scsi.DiskConfig) { c.Reservations = store }
 }
 
-// featuredStore claims other features than its store has.
-type featuredStore struct {
+// disguisedStore says other things of itself than its store does.
+type disguisedStore struct {
 	backing.Store
-	features backing.Features
+	edit func(*backing.Info)
 }
 
-func (s *featuredStore) Info() backing.Info {
+func (s *disguisedStore) Info() backing.Info {
 	info := s.Store.Info()
-	info.Features = s.features
+	s.edit(&info)
 	return info
 }
 
+// withInfo disguises the store, unless edit is nil.
+func withInfo(edit func(*backing.Info)) func(*scsi.DiskConfig) {
+	return func(c *scsi.DiskConfig) {
+		if edit != nil {
+			c.Store = &disguisedStore{c.Store, edit}
+		}
+	}
+}
+
 func withFeatures(features backing.Features) func(*scsi.DiskConfig) {
-	return func(c *scsi.DiskConfig) { c.Store = &featuredStore{c.Store, features} }
+	return withInfo(func(info *backing.Info) { info.Features = features })
 }
 
 // onPort connects the host called name through another target port.

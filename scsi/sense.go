@@ -2,11 +2,7 @@ package scsi
 
 import (
 	"encoding/binary"
-	"errors"
 	"math"
-	"syscall"
-
-	"github.com/srptd/srptd/backing"
 )
 
 // Status is the status byte that ends a command.
@@ -32,9 +28,9 @@ const (
 
 	senseBecomingReady      senseCode = 0x020401
 	senseInterventionNeeded senseCode = 0x020403
+	senseUnreachable        senseCode = 0x020800
 
-	senseWriteError senseCode = 0x030c00
-	senseReadError  senseCode = 0x031100
+	senseReadError senseCode = 0x031100
 
 	senseSelfTestFailed senseCode = 0x043e03
 	senseTargetFailure  senseCode = 0x044400
@@ -63,7 +59,9 @@ const (
 
 	senseCopyAborted       senseCode = 0x0a0000
 	senseNoSuchTarget      senseCode = 0x0a0804
+	senseCopyWriteError    senseCode = 0x0a0c00
 	senseTargetUnreachable senseCode = 0x0a0d02
+	senseCopyReadError     senseCode = 0x0a1100
 	senseInexactSegment    senseCode = 0x0a260a
 
 	senseMiscompare senseCode = 0x0e1d00
@@ -154,26 +152,4 @@ func (s sense) appendDescriptors(b []byte) []byte {
 	}
 	b[start+7] = byte(len(b) - start - 8)
 	return b
-}
-
-// storeFailure says how a host learns of a store's error.
-func storeFailure(op backing.Op, err error) (Status, senseCode) {
-	switch {
-	case errors.Is(err, syscall.EAGAIN), errors.Is(err, syscall.ENOMEM):
-		return StatusBusy, senseNone
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		return StatusCheckCondition, senseAllocationFailed
-	case errors.Is(err, syscall.EROFS):
-		return StatusCheckCondition, senseWriteProtected
-	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.ENXIO):
-		return StatusCheckCondition, senseInterventionNeeded
-	case onlyReads(op):
-		return StatusCheckCondition, senseReadError
-	default:
-		return StatusCheckCondition, senseWriteError
-	}
-}
-
-func onlyReads(op backing.Op) bool {
-	return op == backing.OpRead || op == backing.OpExtent || op == backing.OpPrefetch
 }

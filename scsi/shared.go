@@ -1,6 +1,7 @@
 package scsi
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -52,11 +53,16 @@ func (d *Disk) watch(from *sharedState) {
 // first. Even a refusal counts only once the store has confirmed the state that it
 // rests on. Then done, on any goroutine, gets the error of edit or of the store.
 func (d *Disk) change(by cause, edit func(*reserve.Change) error, done func(error)) {
-	from := d.state.Load().shared
+	state := d.state.Load()
+	from, keep := state.shared, state.KeepReservations
 	edited, refusal := from.Apply(edit)
 	var next *ReservationDocument
+	request := attempt{work: workConsult}
 	if edited != nil {
-		next = &ReservationDocument{Revision: from.revision + 1, Data: edited.Encode(), AfterRestart: edited.AfterRestart().Encode()}
+		next = &ReservationDocument{Revision: from.revision + 1, Data: edited.Encode(), AfterRestart: edited.AfterRestart(keep).Encode()}
+		if d.unsaved.Load() || !bytes.Equal(next.AfterRestart, from.AfterRestart(keep).Encode()) {
+			request.work = workSave
+		}
 	}
 	retry := func(err error) {
 		if err != nil {
@@ -72,14 +78,45 @@ func (d *Disk) change(by cause, edit func(*reserve.Change) error, done func(erro
 		case errors.Is(err, ErrStaleRevision) && current.Revision > from.revision:
 			d.adopt(from.store, current, cause{}, retry)
 		case err != nil:
-			now.report(err)
+			d.failed(request, err)
 			done(err)
 		case next == nil:
+			d.succeeded(request)
 			done(refusal)
 		default:
+			d.savedKeeping(keep)
+			d.succeeded(request)
 			d.adopt(from.store, *next, by, done)
 		}
 	})
+}
+
+// savedKeeping notes that a document was saved under that value of KeepReservations.
+func (d *Disk) savedKeeping(keep bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if keep == d.state.Load().KeepReservations {
+		d.unsaved.Store(false)
+	}
+}
+
+// saveIfDue gives the reservation store a change of KeepReservations, and calls done.
+// It makes a new revision even of an empty document, so that a registration that is on
+// its way under the old value loses the race and is made again. A failure goes to OnError.
+func (d *Disk) saveIfDue(done func()) {
+	if !d.unsaved.Load() || d.state.Load().ReservationsUnknown {
+		done()
+		return
+	}
+	d.change(cause{}, func(c *reserve.Change) error {
+		c.Touch()
+		return nil
+	}, func(error) { done() })
+}
+
+// persists reports whether the registrations of s would survive a restart.
+func (d *Disk) persists(s *reserve.State) bool {
+	return s.Persist || d.state.Load().KeepReservations && !d.unsaved.Load()
 }
 
 // adopt publishes doc and gives it effect, unless the disk is past it already.
@@ -92,7 +129,7 @@ func (d *Disk) adopt(store ReservationStore, doc ReservationDocument, by cause, 
 	next, err := decodeShared(store, doc)
 	if err != nil {
 		err = fmt.Errorf("revision %d: %w", doc.Revision, err)
-		d.state.Load().report(err)
+		d.failed(attempt{work: workSave}, err)
 		done(err)
 		return
 	}

@@ -12,12 +12,6 @@ const (
 	rangePiece = 32 << 20
 )
 
-func (s *diskState) thin() bool { return !s.Thick && s.info.Features.Has(backing.CanDiscard) }
-
-func (s *diskState) unmapsToZeros() bool {
-	return s.thin() && s.info.Features.Has(backing.DiscardZeroes)
-}
-
 // span is a run of blocks.
 type span struct{ lba, blocks uint64 }
 
@@ -26,9 +20,10 @@ func (s *span) skip(blocks uint64) { s.lba, s.blocks = s.lba+blocks, s.blocks-bl
 // rangePieceOf returns the blocks of the first piece of s. Pieces end between
 // discard units, since a unit that is discarded in halves is not given back.
 func (s *diskState) rangePieceOf(of span) uint64 {
-	unit := uint64(max(s.info.DiscardUnit>>s.shift, 1))
+	unit := uint64(s.unmapUnit)
 	size := max(rangePiece>>s.shift/unit, 1) * unit
-	return min(of.blocks, size-of.lba%size)
+	intoPiece := (of.lba + size - uint64(s.unmapStart)) % size
+	return min(of.blocks, size-intoPiece)
 }
 
 // unmap is SBC-3 5.28.
@@ -107,7 +102,7 @@ func writeSame(t *Task) {
 		out = 0
 	}
 	switch {
-	case unmaps && !t.state.unmapsToZeros():
+	case unmaps && !t.state.unmapsToZeros:
 		t.fail(badField(1, 3))
 	case !t.state.contains(lba, blocks):
 		t.failWith(senseLBAOutOfRange)

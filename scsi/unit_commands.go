@@ -2,7 +2,6 @@ package scsi
 
 import (
 	"math"
-	"math/bits"
 
 	"github.com/srptd/srptd/backing"
 )
@@ -12,7 +11,7 @@ import (
 func requestSense(t *Task) {
 	code := senseLUNNotSupported
 	if t.unit != nil {
-		if code = t.unit.takeAttention(); code == senseNone && t.state.Store == nil {
+		if code = t.unit.takeAttention(anyAttention); code == senseNone && t.state.Store == nil {
 			code = t.state.notReady()
 		}
 	}
@@ -91,15 +90,11 @@ func readCapacity16(t *Task) {
 	data := make([]byte, 32)
 	be.PutUint64(data, t.state.blocks-1)
 	be.PutUint32(data[8:], uint32(t.state.BlockSize))
-	data[13] = byte(t.state.physicalExponent())
+	data[13] = byte(t.state.physicalShift)
+	be.PutUint16(data[14:], t.state.lowestAligned)
 	const provisioningEnabled, readsZeros = 0x80, 0x40
-	data[14] = flag(t.state.thin(), provisioningEnabled) | flag(t.state.unmapsToZeros(), readsZeros)
+	data[14] |= flag(t.state.thin, provisioningEnabled) | flag(t.state.unmapsToZeros, readsZeros)
 	t.reply(data, int(be.Uint32(t.CDB[10:])))
-}
-
-// physicalExponent is log2 of the logical blocks in a physical one.
-func (s *diskState) physicalExponent() int {
-	return min(max(bits.Len(uint(s.info.PhysicalBlock))-1-s.shift, 0), 15)
 }
 
 // preventAllow (SBC-3 5.10) has nothing to lock, since the medium cannot be removed.
@@ -140,12 +135,11 @@ func sendDiagnostic(t *Task) {
 }
 
 func concludeSelfTest(t *Task) {
-	if t.request.Err == nil {
+	if t.requestFailed() {
+		t.failWith(senseSelfTestFailed)
+	} else {
 		t.succeed()
-		return
 	}
-	t.noteStoreError()
-	t.failWith(senseSelfTestFailed)
 }
 
 // flag returns mask if on is true.

@@ -2,21 +2,29 @@ package scsi
 
 type vpdCode uint8
 
-const vpdSupportedPages vpdCode = 0x00
+const (
+	vpdSupportedPages vpdCode = 0x00
+	vpdSerialNumber   vpdCode = 0x80
+)
 
-// vpdPages lists the other pages in ascending order. Each function returns what
-// follows the page's 4-byte header.
-var vpdPages = []struct {
+// vpdPage is a page of vital product data other than the list of pages.
+type vpdPage struct {
 	code vpdCode
+	// body returns what follows the page's 4-byte header.
 	body func(*Task) []byte
-}{
-	{0x80, func(t *Task) []byte { return []byte(t.state.Identity.Serial) }},
-	{0x83, deviceIdentification},
-	{0x86, extendedInquiry},
-	{0x8f, thirdPartyCopyPage},
-	{0xb0, blockLimits},
-	{0xb1, blockCharacteristics},
-	{0xb2, provisioningPage},
+	// ofIdentity and ofStore say what the page describes, if that can be missing.
+	ofIdentity, ofStore bool
+}
+
+// vpdPages is in ascending order.
+var vpdPages = []vpdPage{
+	{code: vpdSerialNumber, body: func(t *Task) []byte { return []byte(t.state.Identity.Serial) }, ofIdentity: true},
+	{code: 0x83, body: deviceIdentification, ofIdentity: true},
+	{code: 0x86, body: extendedInquiry},
+	{code: 0x8f, body: thirdPartyCopyPage},
+	{code: 0xb0, body: blockLimits, ofStore: true},
+	{code: 0xb1, body: blockCharacteristics, ofStore: true},
+	{code: 0xb2, body: provisioningPage, ofStore: true},
 }
 
 func vitalProductData(t *Task, code vpdCode, allocation int) {
@@ -29,11 +37,20 @@ func vitalProductData(t *Task, code vpdCode, allocation int) {
 	}
 	supported := []byte{byte(vpdSupportedPages)}
 	for _, page := range pages {
-		if page.code == code {
+		switch id := t.state.Identity; {
+		case page.code == vpdSerialNumber && id.known() && id.Serial == "": // A blank one would be shared with other disks.
+		case page.code != code:
+			supported = append(supported, byte(page.code))
+		case page.ofIdentity && !id.known():
+			t.failWith(t.state.notReady())
+			return
+		default:
+			if page.ofStore && t.state.Store == nil {
+				t.unit.owe(1 << attentionInquiry)
+			}
 			answer(page.body(t))
 			return
 		}
-		supported = append(supported, byte(page.code))
 	}
 	switch {
 	case code == vpdSupportedPages:
@@ -71,13 +88,6 @@ func (id Identity) designators() []byte {
 	return appendDesignator(b, designatorT10, []byte(id.t10()))
 }
 
-func (id Identity) t10() string {
-	if id.T10 != "" {
-		return id.T10
-	}
-	return padded(id.Vendor, 8) + id.Serial
-}
-
 func deviceIdentification(t *Task) []byte {
 	port := be.AppendUint32(nil, uint32(t.session.nexus.id.Port))
 	b := appendDesignator(t.state.Identity.designators(), designatorRelativePort, port)
@@ -95,16 +105,18 @@ func extendedInquiry(t *Task) []byte {
 // blockLimits is SBC-3 6.6.3.
 func blockLimits(t *Task) []byte {
 	page := make([]byte, 64)
-	be.PutUint16(page[6:], 1<<t.state.physicalExponent())
+	be.PutUint16(page[6:], t.state.granularity)
 	be.PutUint32(page[8:], MaxTransfer>>t.state.shift)
+	be.PutUint32(page[12:], t.state.optimal)
 	const writeSameNonZero = 0x01
-	page[4], page[5] = writeSameNonZero, byte(t.state.maxCompare())
-	if t.state.thin() {
+	page[4], page[5] = writeSameNonZero, byte(t.state.maxCompare)
+	if t.state.thin {
 		const alignmentValid = 0x80
 		be.PutUint32(page[20:], maxUnmapBlocks)
 		be.PutUint32(page[24:], maxUnmapDescriptors)
-		be.PutUint32(page[28:], uint32(max(t.state.info.DiscardUnit>>t.state.shift, 1)))
-		page[32] = alignmentValid
+		be.PutUint32(page[28:], t.state.unmapUnit)
+		be.PutUint32(page[32:], t.state.unmapStart)
+		page[32] |= flag(t.state.unmapAligned, alignmentValid)
 	}
 	be.PutUint64(page[36:], maxSameBlocks)
 	return page[4:]
@@ -114,7 +126,7 @@ func blockLimits(t *Task) []byte {
 func blockCharacteristics(t *Task) []byte {
 	const nonRotating = 1
 	page := make([]byte, 64)
-	if !t.state.info.Rotational {
+	if t.state.solidState {
 		be.PutUint16(page[4:], nonRotating)
 	}
 	return page[4:]
@@ -123,6 +135,6 @@ func blockCharacteristics(t *Task) []byte {
 // provisioningPage is SBC-3 6.6.4. WRITE SAME can only unmap what then reads as it was written.
 func provisioningPage(t *Task) []byte {
 	const byUnmap, byWriteSame16, byWriteSame10, readsZeros, thinType = 0x80, 0x40, 0x20, 0x04, 0x02
-	abilities := flag(t.state.thin(), byUnmap) | flag(t.state.unmapsToZeros(), byWriteSame16|byWriteSame10|readsZeros)
-	return []byte{0, abilities, flag(t.state.thin(), thinType), 0}
+	abilities := flag(t.state.thin, byUnmap) | flag(t.state.unmapsToZeros, byWriteSame16|byWriteSame10|readsZeros)
+	return []byte{0, abilities, flag(t.state.thin, thinType), 0}
 }

@@ -45,6 +45,7 @@ type Effects struct {
 type Change struct {
 	State
 	effects Effects
+	touched bool
 }
 
 // Request is a PERSISTENT RESERVE OUT command.
@@ -323,3 +324,6 @@ func (c *Change) Wipe() {
 	}
 	c.Type, c.Registrations, c.Reserver, c.Persist = None, nil, nil, false
 }
+
+// Touch makes a new document, to be saved, even if nothing else changes.
+func (c *Change) Touch() { c.touched = true }

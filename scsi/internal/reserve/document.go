@@ -43,12 +43,13 @@ func (d *Document) Last(n uint64) []Effects {
 	return append([]Effects{{Reset: true}}, d.Recent...)
 }
 
-// AfterRestart returns what a power cycle leaves of d (SPC-4 5.13.5), or nil for nothing.
-func (d *Document) AfterRestart() *Document {
-	if !d.Persist {
+// AfterRestart returns what a power cycle leaves of d (SPC-4 5.13.5), or nil for
+// nothing. With keep, registrations are left even without APTPL.
+func (d *Document) AfterRestart(keep bool) *Document {
+	if !d.Persist && (!keep || len(d.Registrations) == 0) {
 		return nil
 	}
-	return &Document{State: State{Persist: true, Type: d.Type, Registrations: d.Registrations}}
+	return &Document{State: State{Persist: d.Persist, Type: d.Type, Registrations: d.Registrations}}
 }
 
 // Encode returns d as JSON, or nil if d is nil.

@@ -25,7 +25,7 @@ func step(t interface{ Fatalf(string, ...any) }, d *Document, action func(*Chang
 	if next == nil {
 		return d
 	}
-	for _, data := range [][]byte{next.Encode(), next.AfterRestart().Encode()} {
+	for _, data := range [][]byte{next.Encode(), next.AfterRestart(false).Encode(), next.AfterRestart(true).Encode()} {
 		read, err := Decode(data)
 		if err != nil || data != nil && !bytes.Equal(read.Encode(), data) {
 			t.Fatalf("%s was read as %s: %v", data, read.Encode(), err)
