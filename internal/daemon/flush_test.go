@@ -16,7 +16,7 @@ import (
 
 const (
 	writeback  = "cache = 'writeback'\n"
-	writeError = "3/0c00"
+	writeError = "4/4400"
 )
 
 // cachedWrite returns a host whose write to disk a is cached, in a store whose next flush fails.
@@ -58,7 +58,7 @@ func TestFailedFlushOutlastsARestartUntilReopen(t *testing.T) {
 	r.must(err)
 	r.must(errors.Join(dir.SetFlushFailed(state.NameKey("a"), true), dir.Close()))
 	h := r.start().login(11)
-	r.equal("a write", h.write(0, 2), "3/0c00")
+	r.equal("a write", h.write(0, 2), "4/4400")
 	r.mentions(r.disk("a").Problem, "flush failed", "srptd disk reopen a")
 
 	r.must(r.act(admin.Reopen, "a"))

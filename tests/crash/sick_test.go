@@ -18,7 +18,7 @@ import (
 // Sense data, as sg3_utils prints it.
 var (
 	readError  = []string{"Medium Error", "Unrecovered read error"}
-	writeError = []string{"Medium Error", "Write error"}
+	writeError = []string{"Hardware Error", "Internal target failure"}
 	noSpace    = []string{"Data Protect", "Space allocation failed write protect"}
 	notReady   = []string{"Not Ready", "manual intervention required"}
 )

@@ -50,7 +50,7 @@ func (h *host) judge(disk int, err error) (fate, error) {
 	case err == nil:
 		return done, nil
 	case errors.Is(err, initiator.ErrAborted), outcome == initiator.TaskAborted.String(),
-		outcome == "3/0c00" && disk == fragileDisk:
+		outcome == "4/4400" && disk == fragileDisk:
 		return unknown, nil
 	case strings.HasPrefix(outcome, "6/"), outcome == "2/0401", outcome == "2/0403", outcome == "7/2700",
 		outcome == initiator.ReservationConflict.String() && disk == fencedDisk,

@@ -38,7 +38,7 @@ var crashMutants = []mutant{
 		file: "internal/daemon/state/ports.go", old: "e.Machine == machine", new: "true",
 	},
 	{
-		name: "crash: a restart forgets a failed flush", command: inGuest + "FlushFails", says: `want the sense .*Write error`,
+		name: "crash: a restart forgets a failed flush", command: inGuest + "FlushFails", says: `want the sense .*Internal target failure`,
 		file: "internal/daemon/store.go", old: "FlushFailed: k.flushFailed.Load(),", new: "",
 	},
 	{
