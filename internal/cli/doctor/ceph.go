@@ -1,6 +1,12 @@
 package doctor
 
 import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/version"
@@ -31,17 +37,34 @@ func (e *exam) checkCeph(disk admin.Disk) {
 
 // checkImage looks at what an RBD disk needs of this machine. It does not contact the cluster.
 func (e *exam) checkImage(disk config.Disk) {
-	const readable = 4
-	ceph := e.Config.Target.Ceph
-	switch {
-	case !version.HasCeph:
-		e.add(Failure, "apt-get install srptd-ceph", "%s: %s", disk.Name, version.NoCeph)
-	case e.Access(e.path(ceph.Config), readable) != nil:
-		e.add(Failure, "ssh CEPH_NODE ceph config generate-minimal-conf >"+quote(ceph.Config), "%s: user %d cannot read %s", disk.Name, e.UID, ceph.Config)
-	case ceph.Keyring != "" && e.Access(e.path(ceph.Keyring), readable) != nil:
-		e.add(Failure, "ssh CEPH_NODE ceph auth get "+quote("client."+ceph.User)+" >"+quote(ceph.Keyring),
-			"%s: user %d cannot read %s", disk.Name, e.UID, ceph.Keyring)
-	default:
-		e.ok("%s: Ceph's configuration can be read; the daemon will check %s", disk.Name, disk.Path)
+	if !version.HasCeph {
+		e.add(Failure, "apt-get install srptd-ceph && systemctl enable --now srptd  # hosts lose their disks in between",
+			"%s: %s", disk.Name, version.NoCeph)
+		return
 	}
+	e.checkCephFiles(disk)
+}
+
+func (e *exam) checkCephFiles(disk config.Disk) {
+	ceph := e.Config.Target.Ceph
+	for _, file := range []struct{ path, printer, mode string }{
+		{ceph.Config, "ceph config generate-minimal-conf", "644"},
+		{ceph.Keyring, "ceph auth get " + quote("client."+ceph.User), "600"},
+	} {
+		if file.path == "" {
+			continue
+		}
+		err := e.Access(e.path(file.path), unix.R_OK)
+		if err == nil {
+			continue
+		}
+		// A file that exists is never replaced, since other Ceph clients may depend on it.
+		fix := e.grant("r", file.path)
+		if errors.Is(err, fs.ErrNotExist) {
+			fix = fmt.Sprintf("ssh CEPH_NODE %s | install -D -m %s -o %d /dev/stdin %s", quote(file.printer), file.mode, e.UID, quote(file.path))
+		}
+		e.add(Failure, fix, "%s: user %d cannot read %s: %v", disk.Name, e.UID, file.path, err)
+		return
+	}
+	e.ok("%s: Ceph's configuration can be read; the daemon will check %s", disk.Name, disk.Path)
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
 )
 
@@ -25,6 +26,27 @@ func TestCephAndItsGatewaysAreReported(t *testing.T) {
 		e.checkCeph(admin.Disk{Name: "a", Ceph: &c.ceph})
 		if e.Warnings != c.warnings || !strings.Contains(fmt.Sprint(e.Findings), c.want) {
 			t.Errorf("got %v, want %d warnings and %q", e.Findings, c.warnings, c.want)
+		}
+	}
+}
+
+func TestCephFileIsReplacedOnlyIfMissing(t *testing.T) {
+	const conf, keyring = "/etc/ceph/ceph.conf", "/etc/ceph/keyring"
+	for want, cause := range map[string]func(*fake){
+		"setfacl -m u:99:r " + conf:                       func(f *fake) { f.denied = []string{conf} },
+		"setfacl -m u:99:r " + keyring:                    func(f *fake) { f.denied = []string{keyring} },
+		"| install -D -m 644 -o 99 /dev/stdin " + conf:    func(f *fake) { f.remove(conf) },
+		"| install -D -m 600 -o 99 /dev/stdin " + keyring: func(f *fake) { f.remove(keyring) },
+	} {
+		f := newFake(t)
+		f.write(conf, "", keyring, "")
+		cause(f)
+		var e exam
+		e.Machine, e.Config = f.Machine, &config.Config{}
+		e.Config.Target.Ceph = config.Ceph{Config: conf, User: "srptd", Keyring: keyring}
+		e.checkCephFiles(config.Disk{Name: "a"})
+		if got := fmt.Sprint(e.Findings); len(e.Findings) != 1 || !strings.Contains(got, want) {
+			t.Errorf("got %s, want %q", got, want)
 		}
 	}
 }
