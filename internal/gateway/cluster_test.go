@@ -87,7 +87,8 @@ func (c *client) call(service *time.Time, f func()) (err error) {
 	c.sleep(c.upTo(latency))
 	c.outwait(&c.wakes, &c.reachable, service)
 	c.mu.Lock()
-	if c.osdKnows = max(c.osdKnows, c.knows); c.shutOutLocked() {
+	c.osdKnows = max(c.osdKnows, c.knows)
+	if c.shutOutLocked() {
 		err = syscall.ESHUTDOWN
 	} else {
 		f()
@@ -110,7 +111,8 @@ func (c *client) Read() (data []byte, err error) {
 
 func (c *client) Swap(version uint64, data []byte) (swapped bool, err error) {
 	err = c.call(&c.osdBack, func() {
-		if swapped = version == c.version; swapped {
+		swapped = version == c.version
+		if swapped {
 			c.record, c.version = data, version+1
 		}
 	})

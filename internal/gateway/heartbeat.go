@@ -13,20 +13,22 @@ import (
 // peer is what a member has seen of another. All times are on the observer's clock.
 type peer struct {
 	beat beat
-	// vouched is a time before which every change that the peer admitted has ended.
+	// vouched is a time such that every change that the peer admitted before it has ended.
 	vouched time.Time
 	// sightings are those that the peer has yet to vouch for, oldest first.
 	sightings []sighting
 	// heard is when its epoch was last seen to advance, and beats how often it has.
 	heard time.Time
 	beats int
-	// silent and unsettled are since when it has been watched, without a break, to
-	// send no beat and to vouch for nothing new.
+	// silent is since when it has sent no beat, and unsettled since when it has vouched
+	// for nothing new. Both start again after the observer itself was out of touch.
 	silent, unsettled time.Time
 }
 
-// sighting says that a peer's next beat had not been stored at a time. So the epoch
-// after that beat began later, and Settled at that epoch vouches for the time.
+// sighting ties a peer's epochs to the observer's clock. At that time the peer's
+// latest beat had that epoch, E. Epoch E+2 begins only once beat E+1 is stored, so
+// it began after the sighting. A beat with Settled of E+2 or more therefore says
+// that all changes admitted before the sighting have ended.
 type sighting struct {
 	epoch uint64
 	at    time.Time
@@ -36,7 +38,7 @@ const maxSightings = 64
 
 // observe takes in a beat that was read between start and end.
 func (p *peer) observe(b beat, start, end time.Time) {
-	if b.Epoch < p.beat.Epoch { // It has been removed.
+	if b.Epoch < p.beat.Epoch { // The beat has been deleted, since the peer left or was fenced.
 		return
 	}
 	if b.Epoch > p.beat.Epoch {
@@ -56,6 +58,7 @@ func (p *peer) observe(b beat, start, end time.Time) {
 	p.sightings = append(p.sightings, sighting{b.Epoch, start})
 }
 
+// run steps once for each beat, or sooner when woken, until the membership ends.
 func (m *Member) run() {
 	for {
 		m.note(m.step())
@@ -95,6 +98,7 @@ func (m *Member) step() error {
 	return m.amend(r, suspects)
 }
 
+// sendBeat stores this member's beat, and then begins the next epoch.
 func (m *Member) sendBeat() error {
 	m.mu.Lock()
 	now := time.Now()
@@ -167,7 +171,8 @@ func (m *Member) install(r *record, beats map[string]beat, start time.Time) (sus
 		} else if start.Sub(p.unsettled) > patienceLeases*lease {
 			suspects[address] = "its writes do not end"
 		}
-		if peers[address] = p; p.vouched.Before(m.vouched) {
+		peers[address] = p
+		if p.vouched.Before(m.vouched) {
 			m.vouched = p.vouched
 		}
 	}
@@ -197,8 +202,10 @@ func (m *Member) twinsLocked() (twins []entry) {
 
 func (m *Member) hasTwinLocked() bool { return len(m.twinsLocked()) != 0 }
 
+// refuseTwinLocked ends the membership if an earlier member with its number is still beating.
 func (m *Member) refuseTwinLocked() {
-	const alive = 4 // More than the last beat of a dead one and another that was on its way.
+	// A dead member can still show two beats: its last, and one that was on its way.
+	const alive = 4
 	for _, e := range m.twinsLocked() {
 		if m.peers[e.Address].beats >= alive {
 			m.endLocked(fmt.Errorf("host %q serves this image as gateway %d already; give each gateway its own number with `gateway` in [target]",
@@ -221,7 +228,9 @@ func (m *Member) amend(r *record, suspects map[string]string) error {
 		}
 		return r.admits(m.address) && (len(condemned) != 0 || len(r.Ports) != before)
 	}
-	if trial := (record{Members: slices.Clone(r.Members), Ports: r.Ports}); !edit(&trial) {
+	// Try the edit on a copy first, to spare the cluster a read when there is nothing to do.
+	trial := record{Members: slices.Clone(r.Members), Ports: r.Ports}
+	if !edit(&trial) {
 		return nil
 	}
 	r, err := update(m.cluster, edit)
@@ -239,7 +248,7 @@ func (m *Member) logOf(e entry) logrus.FieldLogger {
 	return m.opts.Log.WithFields(logrus.Fields{"gateway": e.Number, "gateway_host": e.Host, "client": e.Address})
 }
 
-// fence finishes what any member began by condemning. It has a goroutine of its
+// fence expels the condemned members, whoever condemned them. It has a goroutine of its
 // own, since slow monitors must not hold up the heartbeat.
 func (m *Member) fence() {
 	for {
@@ -259,13 +268,15 @@ func (m *Member) fence() {
 	}
 }
 
+// expel puts a member on the blocklist, and then takes it out of the record.
 func (m *Member) expel(e entry) error {
 	if err := m.cluster.Fence(e.Address); err != nil {
 		return err
 	}
 	removed := false
 	_, err := update(m.cluster, func(r *record) bool {
-		if removed = r.find(e.Address) != nil; removed {
+		removed = r.find(e.Address) != nil
+		if removed {
 			r.remove(e.Address)
 			r.Fences++
 		}

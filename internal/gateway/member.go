@@ -12,6 +12,19 @@
 //     changes it admitted until a lease ago have ended, or has been fenced (Enter).
 //
 // No clocks are compared: each gateway measures on its own, and heartbeats carry counters.
+//
+// The words used here:
+//
+//	member   one Ceph client of one gateway, from Join until its membership ends
+//	record   the object that lists the members and holds the identity and reservations
+//	change   a request that alters the disk's data
+//	beat     a member's heartbeat
+//	epoch    the time between two beats of a member; each change belongs to one
+//	vouch    to show, by a beat, that all changes admitted before some time have ended
+//	condemn  to mark a member in the record as one that must be fenced
+//	fence    to put a member on Ceph's blocklist, after which no request of its can land
+//	nudge    a notice that makes the other members read the record at once
+//	twin     an earlier member with the same gateway number
 package gateway
 
 import (
@@ -76,19 +89,20 @@ type Member struct {
 	mu      sync.Mutex
 	cause   error         // why ended is closed
 	changed chan struct{} // closed and replaced after each step
-	pulsed  time.Time
-	trouble error // the last failure of a step or a fence, until the next success
+	pulsed  time.Time     // when Options.Pulse last returned
+	trouble error         // the last failure of a step or a fence, until the next success
 
-	// record has this member in it, was current at confirmed, and its fences have been awaited.
+	// record is the last that was read. It lists this member, it was the newest at
+	// the time confirmed, and the OSDs know of every fence that it counts.
 	record    *record
 	confirmed time.Time
 	peers     map[string]*peer
-	// vouched is the least of the peers' and of confirmed.
+	// vouched is the earliest of confirmed and of the times that the peers have vouched for.
 	vouched time.Time
 
 	epoch    uint64
 	inFlight map[uint64]int // changes, by the epoch that admitted them
-	settled  time.Time      // when a beat last had no older change in flight
+	settled  time.Time      // when a beat last found no change stuck, that is, older than about a lease
 
 	reservations
 }
@@ -150,7 +164,8 @@ func (m *Member) Leave() error {
 	}
 	left := false
 	_, err := update(m.cluster, func(r *record) bool {
-		if left = r.admits(m.address); left {
+		left = r.admits(m.address)
+		if left {
 			r.remove(m.address)
 		}
 		return left
@@ -195,6 +210,7 @@ func (m *Member) note(err error) {
 	}
 }
 
+// signal wakes the reader of c, unless a wake-up is waiting already.
 func signal(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
@@ -236,7 +252,8 @@ func (m *Member) pulse() {
 		m.mu.Lock()
 		now := time.Now()
 		m.checkStallLocked(now)
-		if m.pulsed = now; len(m.peers) != 0 && now.Sub(m.confirmed) > patienceLeases*m.opts.Lease {
+		m.pulsed = now
+		if len(m.peers) != 0 && now.Sub(m.confirmed) > patienceLeases*m.opts.Lease {
 			m.endLocked(ErrCutOff)
 		}
 		m.mu.Unlock()
@@ -261,9 +278,11 @@ const (
 	errOverdue     HeldError = "another gateway's heartbeat is overdue"
 )
 
+// refusalLocked says why a request, or one that changes data, may not go to the store now.
 func (m *Member) refusalLocked(changes bool) error {
 	now := time.Now()
-	switch m.checkStallLocked(now); {
+	m.checkStallLocked(now)
+	switch {
 	case m.cause != nil:
 		return errEnded
 	case now.Sub(m.confirmed) > m.opts.Lease:
@@ -300,7 +319,8 @@ func (g Gate) Leave(ticket uint64) {
 	m := g.m
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.inFlight[ticket]--; m.inFlight[ticket] == 0 {
+	m.inFlight[ticket]--
+	if m.inFlight[ticket] == 0 {
 		delete(m.inFlight, ticket)
 	}
 }

@@ -132,12 +132,14 @@ func (c *client) write(gate gateway.Gate) {
 	if c.chance(4) == 0 {
 		c.sleep(c.upTo(lease))
 	}
-	if c.outwait(&c.wakes); time.Since(seen) > lease {
+	c.outwait(&c.wakes)
+	if time.Since(seen) > lease {
 		return
 	}
 	c.mu.Lock()
 	ticket, err := gate.Enter(true)
-	if cmd.admitted, cmd.revision = time.Now(), c.revision; err == nil {
+	cmd.admitted, cmd.revision = time.Now(), c.revision
+	if err == nil {
 		c.writing[cmd.revision]++
 	}
 	c.mu.Unlock()

@@ -12,12 +12,12 @@ import (
 // documents outlive the gateways whatever the hosts say of APTPL: the cluster has
 // lost no power, and a host that was fenced must stay so.
 type reservations struct {
-	// loaded is set once a disk may be running under a document.
+	// loaded is set by Load. Until then no disk uses the reservations, so each revision counts as applied.
 	loaded bool
 	apply  func(scsi.ReservationDocument, func(error))
 	// setting counts this member's own changes under way, by the revision that each would make.
 	setting map[uint64]int
-	// Revisions that were given to apply, that it has drained, and that a beat has told of.
+	// The newest revision that was given to apply, that apply has finished with, and that a beat has reported.
 	delivered, applied, announced uint64
 }
 
@@ -38,14 +38,15 @@ func (m *Member) Watch(_ uint64, apply func(scsi.ReservationDocument, func(error
 	signal(m.kick)
 }
 
-// deliver gives the disk the newest document, unless that may be the disk's own
-// change, which it must first learn of as the answer to CompareAndSet.
+// deliver gives the disk the newest document. It waits if that may be the disk's
+// own change, since the disk must first learn of it as the answer to CompareAndSet.
 func (m *Member) deliver() {
 	m.mu.Lock()
 	doc, apply := m.record.document(), m.apply
 	due := doc.Revision > m.delivered && m.setting[doc.Revision] == 0 && (apply != nil || !m.loaded)
 	if due {
-		if m.delivered = doc.Revision; apply == nil {
+		m.delivered = doc.Revision
+		if apply == nil {
 			m.applied = doc.Revision
 		}
 	}
@@ -83,7 +84,7 @@ func (m *Member) CompareAndSet(revision uint64, next *scsi.ReservationDocument, 
 	if next != nil {
 		m.setting[next.Revision]++
 	}
-	// The membership has not ended, so Leave is not yet waiting.
+	// The membership has not ended, so nobody waits on m.running yet, and it may still grow.
 	stored := make(chan outcome, 1)
 	m.running.Go(func() { stored <- m.store(revision, next) })
 	m.mu.Unlock()
@@ -91,7 +92,8 @@ func (m *Member) CompareAndSet(revision uint64, next *scsi.ReservationDocument, 
 		done(m.conclude(stored))
 		if next != nil {
 			m.mu.Lock()
-			if m.setting[next.Revision]--; m.setting[next.Revision] == 0 {
+			m.setting[next.Revision]--
+			if m.setting[next.Revision] == 0 {
 				delete(m.setting, next.Revision)
 			}
 			m.mu.Unlock()
@@ -105,10 +107,12 @@ type outcome struct {
 	err error
 }
 
+// store puts next, unless it is nil, in the record if that still has the revision.
 func (m *Member) store(revision uint64, next *scsi.ReservationDocument) outcome {
 	var refusal error
 	r, err := update(m.cluster, func(r *record) bool {
-		switch refusal = nil; {
+		refusal = nil
+		switch {
 		case !r.admits(m.address):
 			refusal = errEnded
 		case r.Revision != revision:

@@ -103,7 +103,8 @@ func drive(b *testing.B, image string, job benchJob) float64 {
 	started, ended := 0, 0
 	submit := func(r *backing.Request) {
 		started++
-		if r.Offset = rand.Int64N(store.Info().Size/r.Length) * r.Length; store.Submit(q, r) {
+		r.Offset = rand.Int64N(store.Info().Size/r.Length) * r.Length
+		if store.Submit(q, r) {
 			b.Fatal(r.Err)
 		}
 	}
@@ -113,7 +114,8 @@ func drive(b *testing.B, image string, job benchJob) float64 {
 		r.Op, r.Length, r.Data = job.op, int64(job.block), storetest.Pattern(1, job.block)
 		r.Done = func() {
 			must(b, r.Err)
-			if ended++; started < job.count {
+			ended++
+			if started < job.count {
 				submit(r)
 			}
 		}

@@ -130,7 +130,8 @@ func TestRefusedImageIsLeftAlone(t *testing.T) {
 	cluster.RBD(t, "copy", spec+"-old", spec)
 	g.start().awaitProblem("not the store that this disk was last served from")
 	other := launch(t, setup{number: 2, image: image})
-	if other.awaitPeers(0); other.disk().Serial == "pinned" || other.disk().NAA == g.disk().NAA {
+	other.awaitPeers(0)
+	if other.disk().Serial == "pinned" || other.disk().NAA == g.disk().NAA {
 		t.Errorf("the refused image was given an identity: %+v", other.disk())
 	}
 }
@@ -218,7 +219,8 @@ func TestAbsentClusterHoldsUpNothingElse(t *testing.T) {
 	b.host(1).expectBlock(0, 2)
 
 	write = outage()
-	if a.stop(); <-write == good {
+	a.stop()
+	if <-write == good {
 		t.Error("a write succeeded without the cluster")
 	}
 	a.start()

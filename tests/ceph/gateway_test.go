@@ -90,7 +90,8 @@ allow = "any"
 luns = { 0 = "shared", 1 = "local" }
 `, dir, s.number, cmp.Or(s.cephConfig, cluster.Config), cephlab.User, cmp.Or(s.lease, longLease), s.target, cephlab.Pool, s.image, s.disk), 0o600))
 	t.Cleanup(func() {
-		if g.kill(); t.Failed() {
+		g.kill()
+		if t.Failed() {
 			t.Logf("gateway %d:\n%s", s.number, g.log())
 		}
 		must(t, os.RemoveAll(dir))

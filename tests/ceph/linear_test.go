@@ -133,7 +133,8 @@ func (s *holding) allows(o reservationOp) bool {
 	case o.action == scsitest.Release && free:
 		s.holder = 0
 	case o.action == scsitest.Preempt:
-		if s.registered[o.other] = false; s.holder == o.other {
+		s.registered[o.other] = false
+		if s.holder == o.other {
 			s.holder = o.host
 		}
 	}
@@ -169,7 +170,8 @@ func TestReservationsAreLinearizable(t *testing.T) {
 	for _, o := range ops {
 		outcomes[o.outcome]++
 	}
-	if t.Logf("%d operations: %v", len(ops), outcomes); outcomes[conflict] == 0 {
+	t.Logf("%d operations: %v", len(ops), outcomes)
+	if outcomes[conflict] == 0 {
 		t.Error("no command met a conflict, so the test shows nothing")
 	}
 }

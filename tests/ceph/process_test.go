@@ -33,17 +33,23 @@ const configVariable = "SRPTD_TEST_GATEWAY"
 var cluster *cephlab.Cluster
 
 func TestMain(m *testing.M) {
-	var err error
-	if file := os.Getenv(configVariable); file != "" {
-		err = serve(file)
-	} else if cluster, err = cephlab.Start(); err == nil {
-		m.Run()
-		cluster.Stop()
-	}
-	if err != nil {
+	if err := run(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
+}
+
+func run(m *testing.M) (err error) {
+	if file := os.Getenv(configVariable); file != "" {
+		return serve(file)
+	}
+	cluster, err = cephlab.Start()
+	if err != nil {
+		return err
+	}
+	defer cluster.Stop()
+	m.Run()
+	return nil
 }
 
 // serve runs the daemon, and its hosts, which take their orders from descriptor 3.
@@ -131,7 +137,8 @@ func (h *Hosts) Do(order Order, answer *Answer) error {
 		return err
 	}
 	request := initiator.Request{LUN: initiator.LUN(order.LUN)}
-	switch copy(request.CDB[:], order.CDB); {
+	copy(request.CDB[:], order.CDB)
+	switch {
 	case order.CDB == nil:
 		request.Function = wire.ResetLUN
 	case order.Out != nil:

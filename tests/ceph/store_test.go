@@ -58,7 +58,8 @@ func TestCloneHasItsParentsDataAndAFingerprintOfItsOwn(t *testing.T) {
 		t.Error("both have the fingerprint", clone.Fingerprint())
 	}
 	extent := backing.Request{Op: backing.OpExtent, Offset: 8 * mib, Length: mib}
-	if must(t, d.Do(clone, &extent)); !extent.Mapped {
+	must(t, d.Do(clone, &extent))
+	if !extent.Mapped {
 		t.Error("the parent's data counts as a hole")
 	}
 	zeros := make([]byte, 512)

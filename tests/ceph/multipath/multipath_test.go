@@ -121,7 +121,8 @@ luns = { 0 = "shared" }
 		carries(doomed)
 	}
 	job := fio.Interrupt(t)[0]
-	if t.Logf("fio wrote %d MiB and verified %d", job.Write.Bytes>>20, job.Read.Bytes>>20); job.Read.Bytes < 2*lab.MiB {
+	t.Logf("fio wrote %d MiB and verified %d", job.Write.Bytes>>20, job.Read.Bytes>>20)
+	if job.Read.Bytes < 2*lab.MiB {
 		t.Error("too little was verified")
 	}
 }

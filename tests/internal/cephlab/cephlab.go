@@ -123,7 +123,8 @@ func New(t testing.TB) *Cluster {
 	}
 	t.Cleanup(func() {
 		log, _ := os.ReadFile(filepath.Join(c.dir, "log"))
-		if c.Stop(); t.Failed() {
+		c.Stop()
+		if t.Failed() {
 			t.Logf("the monitor: %v; the OSD: %v; they printed:\n%s", c.Mon.ProcessState, c.OSD.ProcessState, log)
 		}
 	})
@@ -300,7 +301,7 @@ func (c *Cluster) ConfigWith(t testing.TB, lines string) string {
 	t.Helper()
 	text, err := os.ReadFile(c.Config)
 	path := filepath.Join(c.dir, fmt.Sprint("client", c.names.Add(1), ".conf"))
-	if err = errors.Join(err, os.WriteFile(path, fmt.Appendf(text, "[client]\n%s\n", lines), 0o600)); err != nil {
+	if err := errors.Join(err, os.WriteFile(path, fmt.Appendf(text, "[client]\n%s\n", lines), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	return path
