@@ -4,6 +4,7 @@ package ceph
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -116,4 +117,39 @@ func TestAdviceOnRightsKeepsThoseThatWork(t *testing.T) {
 	create(pool + "/parent")
 	clone(pool+"/parent", pool)
 	mentions(t, refusal(t, options(pool)), "parent", "`rbd info disks/"+pool+"`")
+}
+
+func TestAdviceBringsAMovedImageBack(t *testing.T) {
+	t.Parallel()
+	for want, move := range map[string]func(spec string){
+		"in the trash": func(spec string) { cluster.RBD(t, "trash", "move", spec) },
+		"was renamed":  func(spec string) { cluster.RBD(t, "rename", spec, spec+" it's $(new)") },
+	} {
+		image := cluster.Image(t, mib)
+		store := open(t, image)
+		must(t, store.CheckName())
+		move(cephlab.Pool + "/" + image)
+		err := store.CheckName()
+		if !errors.Is(err, rbd.ErrMoved) {
+			t.Fatalf("an image that %s: %v", want, err)
+		}
+		mentions(t, err.Error(), want)
+		follow(t, err.Error())
+		must(t, errors.Join(store.CheckName(), store.Close()))
+	}
+}
+
+func TestRemovedImageAndRenamedPoolAreNoticed(t *testing.T) {
+	t.Parallel()
+	opts := options("a")
+	opts.User, opts.Pool = "admin", cluster.NewPool(t)
+	cluster.RBD(t, "create", opts.Pool+"/a", "--size", "1M", "--image-feature", "layering")
+	store, err := rbd.Open(opts)
+	must(t, err)
+	defer store.Close()
+	// `rbd rm` refuses an image that is open, unless the client's watch has lapsed. This is what it then leaves.
+	cluster.Shell(t, fmt.Sprintf("rados -p %s rm rbd_id.a rbd_directory", opts.Pool))
+	mentions(t, fmt.Sprint(store.CheckName()), "has been removed")
+	must(t, cluster.Command(fmt.Sprintf(`{"prefix":"osd pool rename","srcpool":%q,"destpool":"%[1]s-new"}`, opts.Pool)))
+	eventually(t, "the pool's new name", func() bool { return strings.Contains(fmt.Sprint(store.CheckName()), "its pool was renamed") })
 }
