@@ -23,7 +23,7 @@ COMMAND_TESTS := ^Test(Bench|FioIsHeld|Doctor|Import|Probe|Top)
 HOST_SUITES ?= ./tests/guest ./tests/discovery ./tests/iscsi ./tests/crash/power
 # The parts of `make guest`, longest first, and how many run at once.
 comma := ,
-PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-host part-operator
+PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-host part-operator part-upgrade
 WIDTH ?= $(shell nproc)
 
 LINT_VERSION := v2.15.0
@@ -104,6 +104,9 @@ part-crash:
 part-operator:
 	$(SUITE) -cpus 1 ./tests/operator
 	$(GUEST) -cpus 1 -v -run '$(or $(value RUN),OnBlockDevices)' ./scsi
+
+part-upgrade:
+	$(GUEST) -cpus 1 -tags rbd -memory 2048 -v -run '$(value RUN)' ./tests/upgrade
 
 part-host:
 	$(GO) test -tags guest -p 1 -count 1 -timeout 25m -v -run '$(value RUN)' $(HOST_SUITES)

@@ -11,18 +11,21 @@ import (
 
 // buildRig returns the file of a rig, building it unless the cache has it:
 // tests/rigs/NAME.c is a preload, tests/rigs/NAME/ with a Kbuild file is a
-// kernel module, and "siw" is the kernel's own Soft-iWARP driver.
+// kernel module, "siw" is the kernel's own Soft-iWARP driver, and "released"
+// is a folder with the srptd of the last release.
 func (k *Kernel) buildRig(ctx context.Context, root, name string) (string, error) {
 	source := filepath.Join(root, "tests/rigs", name)
 	switch {
 	case name == "siw":
 		return k.buildSoftIWARP(ctx)
+	case name == "released":
+		return buildRelease(ctx, root)
 	case exists(source + ".c"):
 		return buildPreload(ctx, name, source+".c")
 	case exists(filepath.Join(source, "Kbuild")):
 		return k.buildModule(ctx, name, source)
 	}
-	return "", fmt.Errorf("no rig %q: want siw, or tests/rigs/%[1]s.c, or tests/rigs/%[1]s/Kbuild", name)
+	return "", fmt.Errorf("no rig %q: want siw, released, tests/rigs/%[1]s.c, or tests/rigs/%[1]s/Kbuild", name)
 }
 
 func digest(files ...string) (string, error) {
