@@ -127,11 +127,11 @@ var mutants = []mutant{
 	},
 	{
 		name: "APTPL: registrations without it survive", checker: "persist",
-		file: "scsi/internal/reserve/document.go", old: "if !d.Persist {", new: "if false {",
+		file: "scsi/internal/reserve/document.go", old: "!keep || len(d.Registrations) == 0", new: "len(d.Registrations) == 0",
 	},
 	{
 		name: "resize: hosts are not told", checker: "size",
-		file: "scsi/disk.go", old: "d.attend(attentionCapacity, nil)", new: "",
+		file: "scsi/attention.go", old: "changes = append(changes, attentionCapacity)", new: "",
 	},
 	{
 		name: "resize: a waiting command outlives a shrink", checker: "size",
