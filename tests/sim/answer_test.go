@@ -202,7 +202,7 @@ func (w *world) refused(cmd *command, result *initiator.Result) {
 	switch {
 	case result.Status == initiator.TaskAborted:
 		w.note(evTaskAborted, cmd.id, cmd)
-	case d.lastFault >= cmd.sent && (sense.Key == initiator.MediumError || sense.Key == initiator.HardwareError):
+	case d.lastFault >= cmd.sent && (sense.Key == initiator.MediumError && cmd.kind.readsStore() || sense.Key == initiator.HardwareError):
 		w.note(evRefused, int(sense.Code), cmd)
 	case cmd.kind == extendedCopy && w.copyRefused(cmd, sense):
 		w.note(evCopyFailed, int(sense.Code), cmd)

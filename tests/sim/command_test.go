@@ -47,8 +47,11 @@ var (
 	actions   = map[kind]byte{reserve: 1, release: 2, preempt: 4, preemptAbort: 5, register: 6}
 )
 
-// takesAttentions reports whether a pending unit attention stops such a command.
-func (k kind) takesAttentions() bool { return k != inquiry && functions[k] == 0 }
+// hearsOfResize reports whether the unit attention of a resize stops such a command.
+func (k kind) hearsOfResize() bool { return k != inquiry && functions[k] == 0 && actions[k] == 0 }
+
+// readsStore is for the kinds that may get MEDIUM ERROR. Linux would blame a write's on the path.
+func (k kind) readsStore() bool { return k == read || k == swap || k == ballast }
 
 // taskSize holds the longest read and a block to spare.
 const taskSize = 3 * 4096

@@ -115,7 +115,7 @@ func (w *world) copyRefused(cmd *command, sense initiator.Sense) bool {
 		case sense.Is(copyAborted, unreachable):
 			return cmd.changes[0].landed == 0 && cmd.channel.host.rights[d.index].everUnmapped
 		}
-		return (sense.Key == copyAborted || sense.Key == initiator.HardwareError) && d.lastFault >= cmd.sent
+		return sense.Key == copyAborted && d.lastFault >= cmd.sent
 	}
 	return slices.ContainsFunc(cmd.changes, func(c *change) bool { return explains(c.disk, c.extent) || explains(c.source, c.from) })
 }

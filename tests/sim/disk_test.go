@@ -42,6 +42,7 @@ type disk struct {
 	reservation byte // the type that its hosts use
 	hangsUntil  tick
 	reloading   bool
+	startedBare bool // a target has started without its store, and so with no capacity
 
 	history [][]version // by sector
 	sizes   []size
@@ -53,7 +54,6 @@ type disk struct {
 	// The times at which the target said that a setting was in force.
 	writesThrough, noWrites, closed tick
 	lastFault, lastCut              tick
-	everClosed                      bool
 
 	clears    int  // the operator's requests to clear its reservations that are not done
 	lastClear tick // when the latest of those was
@@ -85,6 +85,7 @@ func (w *world) addDisk() {
 	}
 	if !w.oneIn(4) {
 		d.file = &stateFile{asked: make(chan []byte), result: make(chan error)}
+		d.config.KeepReservations = w.oneIn(4)
 	}
 	w.serve(d)
 
@@ -114,6 +115,7 @@ func (w *world) serve(d *disk) {
 	}
 	d.Disk, err = w.server.NewDisk(d.config.Identity.Serial, d.config)
 	w.must(err)
+	d.startedBare = d.startedBare || d.config.Store == nil
 	w.trackDisk(d, true)
 }
 

@@ -124,7 +124,7 @@ func (w *world) checkSaved(cmd *command) {
 	if want, known := d.survivors(); known {
 		store, err := d.file.open()
 		w.must(err)
-		restarted, err := scsi.NewServer().NewDisk("", scsi.DiskConfig{BlockSize: sectorSize, Reservations: store})
+		restarted, err := scsi.NewServer().NewDisk("", scsi.DiskConfig{BlockSize: sectorSize, Reservations: store, KeepReservations: d.config.KeepReservations})
 		w.must(err)
 		w.checkSurvivors(d, restarted.Reservations(), want)
 	}
@@ -137,7 +137,7 @@ func (w *world) checkAPTPL(cmd *command) {
 		return other.kind == register && other.disk == d && other.aptpl != cmd.aptpl && !inForce(other.answered, cmd.sent)
 	}
 	cleared := d.clears > 0 || d.lastClear >= cmd.sent
-	if d.Reservations().Persistent != cmd.aptpl && !cleared && !slices.ContainsFunc(w.commands, contradicts) {
+	if d.Reservations().Persistent != (cmd.aptpl || d.config.KeepReservations) && !cleared && !slices.ContainsFunc(w.commands, contradicts) {
 		w.fail(checkPersist, "%s succeeded with APTPL %t, which is not in force", cmd, cmd.aptpl)
 	}
 }

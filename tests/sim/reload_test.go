@@ -97,7 +97,7 @@ func (w *world) changeDisk() {
 	case c.Store == nil || c.ReadOnly:
 		c.Store, c.ReadOnly = d.store, false
 	case w.oneIn(3):
-		c.Store, d.everClosed = nil, true
+		c.Store = nil
 	case w.oneIn(2):
 		c.ReadOnly = true
 	default:

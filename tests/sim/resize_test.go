@@ -78,7 +78,11 @@ const capacityChanged initiator.SenseCode = 0x2a09
 
 func (w *world) checkCapacityAttention(cmd *command) {
 	w.note(evToldOfSize, cmd.id, cmd)
-	if len(cmd.disk.sizes) == 1 && !cmd.disk.everClosed {
+	// A host that asked while the disk had no store is told to ask again.
+	askedInVain := func(old *command) bool {
+		return old.kind == capacity && !old.good && old.disk == cmd.disk && old.channel.nexus == cmd.channel.nexus
+	}
+	if len(cmd.disk.sizes) == 1 && !cmd.disk.startedBare && !slices.ContainsFunc(w.commands, askedInVain) {
 		w.fail(checkSize, "%s was told of a new capacity, and the disk has had only one", cmd)
 	}
 }
@@ -95,7 +99,7 @@ func (w *world) checkHostsWereTold(d *disk) {
 			}
 		}
 		for _, cmd := range w.commands {
-			if cmd.disk != d || !cmd.good || !cmd.kind.takesAttentions() || cmd.sent <= s.from {
+			if cmd.disk != d || !cmd.good || !cmd.kind.hearsOfResize() || cmd.sent <= s.from {
 				continue
 			}
 			if at := told[cmd.channel.nexus]; at == 0 || at > cmd.answered {
@@ -110,7 +114,7 @@ func (w *world) checkHostsWereTold(d *disk) {
 func (cmd *command) mayHaveBeenTold(resized tick) bool {
 	const anyReset = 0x29
 	if cmd.answered == 0 {
-		return cmd.kind.takesAttentions() && !inForce(cmd.channel.deadAt, resized) && !inForce(cmd.aborted, resized)
+		return functions[cmd.kind] == 0 && cmd.kind != inquiry && !inForce(cmd.channel.deadAt, resized) && !inForce(cmd.aborted, resized)
 	}
 	return cmd.answered >= resized && (cmd.attention == capacityChanged || cmd.attention>>8 == anyReset)
 }

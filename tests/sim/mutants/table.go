@@ -39,7 +39,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a new policy does not wait for the stores", checker: "fence",
-		file: "srp/policy.go", old: "n.scsi.SetLUNs(host.LUNs, done)", new: "n.scsi.SetLUNs(host.LUNs, func() {}); done()",
+		file: "srp/policy.go", old: "n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), done)", new: "n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), func() {}); done()",
 	},
 	{
 		name: "a dead channel's writes hold nothing back", checker: "overtake",
@@ -71,7 +71,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a host keeps a disk that was taken from it", checker: "isolation",
-		file: "srp/policy.go", old: "n.scsi.SetLUNs(host.LUNs, done)", new: "done()",
+		file: "srp/policy.go", old: "n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), done)", new: "done()",
 	},
 	{
 		name: "an aborted command's credit is lost", checker: "credits",
@@ -126,8 +126,12 @@ var mutants = []mutant{
 		file: "scsi/reservation_store.go", old: "unsure = l.save(before) != nil", new: "_, unsure = l.save(before), false",
 	},
 	{
-		name: "APTPL: registrations without it survive", checker: "persist",
-		file: "scsi/internal/reserve/document.go", old: "!keep || len(d.Registrations) == 0", new: "len(d.Registrations) == 0",
+		name: "APTPL: a registration without it leaves it on", checker: "persist",
+		file: "scsi/internal/reserve/change.go", old: "return err\n\t}\n\tc.Persist = r.Persist", new: "return err\n\t}\n\tc.Persist = c.Persist || r.Persist",
+	},
+	{
+		name: "APTPL: keep_reservations keeps nothing", checker: "persist",
+		file: "scsi/shared.go", old: "edited.AfterRestart(keep)", new: "edited.AfterRestart(false)",
 	},
 	{
 		name: "resize: hosts are not told", checker: "size",
