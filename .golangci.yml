@@ -77,7 +77,8 @@ linters:
           files: ["${base-path}/cm/dm/**", "!$test"]
           allow:
             - github.com/srptd/srptd/cm/dm/internal/
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "cm/dm imports nothing of ours" }]
+            - github.com/srptd/srptd/cm/internal/netlink$
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "cm/dm imports only cm/internal/netlink" }]
         wire:
           list-mode: lax
           files: ["${base-path}/srp/wire/**", "!$test"]

@@ -5,14 +5,8 @@ import (
 	"errors"
 	"os"
 	"sync"
-	"time"
 
-	"golang.org/x/sys/unix"
-)
-
-const (
-	kernelUevents = 1 // a multicast group
-	addressGroups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR
+	"github.com/srptd/srptd/cm/internal/netlink"
 )
 
 // subscribers are the functions given to Notify.
@@ -38,8 +32,8 @@ func notifyAll() {
 func watchKernel() error {
 	watching.once.Do(func() {
 		watching.err = errors.Join(
-			subscribe(unix.NETLINK_KOBJECT_UEVENT, kernelUevents, onUevent),
-			subscribe(unix.NETLINK_ROUTE, addressGroups, func([]byte) { notifyAll() }),
+			subscribe(netlink.OpenUevents, onUevent),
+			subscribe(netlink.OpenAddresses, func([]byte) { notifyAll() }),
 		)
 	})
 	return watching.err
@@ -56,32 +50,15 @@ func onUevent(message []byte) {
 		return
 	}
 	if lost || bytes.HasPrefix(message, []byte("remove@")) {
-		_, _ = Devices()
+		_, _ = Devices() // Listing them makes librdmacm release the handles of those that are gone.
 	}
 	notifyAll()
 }
 
-// subscribe passes netlink messages to handle, and nil when some have been lost.
-func subscribe(protocol int, groups uint32, handle func([]byte)) error {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, protocol)
-	if err != nil {
-		return err
+func subscribe(open func() (*os.File, error), handle func([]byte)) error {
+	socket, err := open()
+	if err == nil {
+		go netlink.Watch(socket, handle)
 	}
-	if err := unix.Bind(fd, &unix.SockaddrNetlink{Family: unix.AF_NETLINK, Groups: groups}); err != nil {
-		_ = unix.Close(fd)
-		return err
-	}
-	socket := os.NewFile(uintptr(fd), "netlink")
-	go func() {
-		message := make([]byte, 4096)
-		for {
-			if n, err := socket.Read(message); err == nil {
-				handle(message[:n])
-				continue
-			}
-			handle(nil)
-			time.Sleep(time.Second) // so that an error that lasts cannot spin
-		}
-	}()
-	return nil
+	return err
 }
