@@ -121,7 +121,8 @@ linters:
           files: ["${base-path}/config/**", "!$test"]
           allow:
             - github.com/srptd/srptd/config/internal/
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "config imports nothing of ours" }]
+            - github.com/srptd/srptd/internal/text$
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "config imports only internal/text" }]
         internal:
           list-mode: lax
           files: ["${base-path}/internal/**", "!$test"]

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/srptd/srptd/internal/text"
 )
 
 // Change is one difference between two configurations.
@@ -164,15 +166,15 @@ func pair[T any, K string | LUN](before, after []T, key func(*T) K, visit func(b
 
 type differ struct{ changes Changes }
 
-func (d *differ) add(key, text string) {
-	d.changes = append(d.changes, Change{Key: key, Text: printable(text)})
+func (d *differ) add(key, line string) {
+	d.changes = append(d.changes, Change{Key: key, Text: text.Printable(line)})
 }
 
 func (d *differ) settings(keyPrefix, subject string, before, after []setting) {
 	for i, was := range before {
 		if now := after[i].value; now != was.value {
-			text := fmt.Sprintf("%s%s changes from %s to %s", subject, was.key, was.value, now)
-			d.changes = append(d.changes, Change{keyPrefix + was.key, printable(text), was.restart})
+			line := fmt.Sprintf("%s%s changes from %s to %s", subject, was.key, was.value, now)
+			d.changes = append(d.changes, Change{keyPrefix + was.key, text.Printable(line), was.restart})
 		}
 	}
 }

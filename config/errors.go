@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
+
+	"github.com/srptd/srptd/internal/text"
 )
 
 // Position is where a setting came from.
@@ -20,9 +20,9 @@ type Position struct {
 // String returns "file:line".
 func (p Position) String() string {
 	if p.Line == 0 {
-		return printable(p.File)
+		return text.Printable(p.File)
 	}
-	return fmt.Sprintf("%s:%d", printable(p.File), p.Line)
+	return fmt.Sprintf("%s:%d", text.Printable(p.File), p.Line)
 }
 
 // Problem is one mistake in a configuration.
@@ -58,14 +58,12 @@ const (
 // report collects problems.
 type report struct {
 	problems []Problem
-	// muted holds the lines with a syntax error, whose values are not the operator's.
-	muted map[Position]bool
 }
 
 func (r *report) full() bool { return len(r.problems) > maxProblems }
 
 func (r *report) addf(pos Position, format string, args ...any) {
-	if r.muted[pos] || r.full() {
+	if r.full() {
 		return
 	}
 	message := fmt.Sprintf(format, args...)
@@ -73,14 +71,7 @@ func (r *report) addf(pos Position, format string, args ...any) {
 		const half = maxMessageLength / 2
 		message = message[:half] + "..." + message[len(message)-half:]
 	}
-	r.problems = append(r.problems, Problem{pos, printable(message)})
-}
-
-func (r *report) mute(pos Position) {
-	if r.muted == nil {
-		r.muted = map[Position]bool{}
-	}
-	r.muted[pos] = true
+	r.problems = append(r.problems, Problem{pos, text.Printable(message)})
 }
 
 // err orders the problems by their place in files.
@@ -97,19 +88,6 @@ func (r *report) err(files []string) error {
 		r.problems[maxProblems].Message = fmt.Sprintf("stopped after %d problems", maxProblems)
 	}
 	return &Error{r.problems}
-}
-
-// printable escapes whatever a terminal would act on.
-func printable(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
 }
 
 // suggest returns `; did you mean "x"?` for the nearest candidate, or nothing

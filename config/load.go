@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/srptd/srptd/internal/text"
 )
 
 const (
@@ -21,7 +23,7 @@ const (
 // file: that is what a failed write leaves, and a reload would drop every disk.
 func Load(file string) (*Config, error) {
 	data, err := readFile(file, maxBytes)
-	if err == nil && strings.TrimSpace(decodeText(data)) == "" {
+	if err == nil && strings.TrimSpace(text.Decode(data)) == "" {
 		err = errors.New("the file is empty; to serve nothing on purpose, put a comment in it")
 	}
 	if err != nil {
@@ -98,11 +100,12 @@ func readError(err error) error {
 func (l *loader) readFile(file string, data []byte, known keys) {
 	l.config.Files = append(l.config.Files, file)
 	l.included[filepath.Clean(file)] = true
-	if l.bytes += len(data); l.bytes > maxBytes {
+	l.bytes += len(data)
+	if l.bytes > maxBytes {
 		l.addf(Position{File: file}, "%v", errTooLarge)
 		return
 	}
-	if root, ok := parseDocument(&l.report, file, data); ok {
+	if root, ok := parseDocument(&l.report, file, text.Decode(data)); ok {
 		readTable(root, atTop, known)
 	} else {
 		l.incomplete = true

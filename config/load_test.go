@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/srptd/srptd/internal/text"
 )
 
 const sample = `log_level = "debug"
@@ -87,7 +89,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"CR":               strings.ReplaceAll(sample, "\n", "\r"),
 		"UTF-16LE":         inUTF16(binary.LittleEndian, "\ufeff"+crlf),
 		"UTF-16BE":         inUTF16(binary.BigEndian, "\ufeff"+sample),
-		"UTF-16, no BOM":   inUTF16(binary.LittleEndian, sample),
+		"two BOMs":         "\ufeff\ufeff" + sample,
 		"no last line end": strings.TrimSpace(sample),
 		"case and spaces": strings.NewReplacer(`"debug"`, `" DEBUG "`, "writeback", "Write-Back", "1TiB", "1 tib", "c903", "C903",
 			`10 = "vm-store"`, `10 = "VM-Store "`, `"db1"`, `"DB1"`, "ram:", "RAM:", `"/srv`, `" /srv`).Replace(sample),
@@ -116,14 +118,14 @@ credits = 2
 [[disk]]
 name = "a"
 path = "/srv/a"
-size = 10GiB
+size = "10GB"
 cache = "writebak"
 serial = "S"
 [[disk]]
 name = "A"
 path = "/srv//a"
 serial = "S"
-read_only = True
+read_only = "maybe"
 [[disk]]
 name = "store"
 pth = "/srv/b"
@@ -151,10 +153,36 @@ allow = "192.0.2.7/32"
 `))
 	wantProblems(t, err,
 		`f:1|did you mean "state_dir"?`, "f:2|metrics:", "f:6|belongs at the top", "f:7|quirk", "f:10|overlaps 0.0.0.0:5555",
-		"f:12|from 4 to 1024", `f:16|size = "10GiB"`, `f:17|did you mean "writeback"?`, `f:20|"a" is also at f:14`,
-		"f:21|also at f:15", "f:22|also at f:18", "f:23|read_only = true", `f:26|did you mean "path"?`, "f:29|needs a size",
+		"f:12|from 4 to 1024", `f:16|write "10GiB"`, `f:17|did you mean "writeback"?`, `f:20|"a" is also at f:14`,
+		"f:21|also at f:15", "f:22|also at f:18", "f:23|not true or false", `f:26|did you mean "path"?`, "f:29|needs a size",
 		"f:30|needs eui64 or t10", "f:35|nearest below is 4KiB", `f:40|did you mean "store"?`, `f:41|did you mean "read_only"?`,
 		"f:41|mapped twice", "f:43|0 to 16383", "f:44|already LUN 1", `f:45|"luns" is missing`, "f:46|also at f:37", "f:47|also at f:38")
+}
+
+func TestASyntaxErrorIsReportedOnItsLineWithTheFix(t *testing.T) {
+	for line, want := range map[string]string{
+		"size = 10GiB":        `size = "10GiB"`,
+		"path = /srv/a # old": `path = "/srv/a"`,
+		"read_only = True":    "read_only = true",
+		"allow = [any]":       "each entry in quotes",
+		"size =\u00a0'1G'":    "no-break space",
+		"size =":              "",
+		`serial = "open`:      "",
+		"serial = 'caf\xe9'":  "UTF-8",
+		"thin = false":        "already",
+		"[[host]":             "",
+		"\x00":                "zero bytes",
+	} {
+		_, err := Parse("f", []byte(strings.Replace(sample, "[[host]]", line+"\n[[host]]", 1)))
+		wantProblems(t, err, "f:14|"+want)
+	}
+}
+
+func TestUTF16IsNotGuessed(t *testing.T) {
+	for _, order := range []binary.AppendByteOrder{binary.LittleEndian, binary.BigEndian} {
+		_, err := Parse("f", []byte(inUTF16(order, sample)))
+		wantProblems(t, err, "f:1|UTF-16 without a byte order mark")
+	}
 }
 
 func TestWrongShapes(t *testing.T) {
@@ -270,7 +298,7 @@ func TestProblemsAreCapped(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(sample))
-	f.Add([]byte(inUTF16(binary.LittleEndian, sample)))
+	f.Add([]byte(inUTF16(binary.LittleEndian, "\ufeff"+sample)))
 	f.Add([]byte(uncommentedExample(f)))
 	f.Add([]byte("disk=[{name='''a''''', \"p\\u0061th\"=\"/\\\"\"}]\n[[host]]\n[host.luns.0]\nx=1979-05-27 07:32:00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -288,9 +316,9 @@ func FuzzParse(f *testing.F) {
 			}
 			return
 		}
-		lines := 1 + strings.Count(decodeText(data), "\n")
+		lines := 1 + strings.Count(text.Decode(data), "\n")
 		for _, p := range l.problems {
-			if p.Message != printable(p.Message) || p.Pos.Line > lines {
+			if p.Message != text.Printable(p.Message) || p.Pos.Line > lines {
 				t.Errorf("bad problem %q", p)
 			}
 		}

@@ -1,25 +1,29 @@
 package config
 
 import (
-	"strconv"
+	"errors"
+	"fmt"
 	"strings"
+
+	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// maxNesting is far more than any setting needs, and keeps the TOML parser's
-// work linear.
+// maxNesting is far more than any setting needs. It bounds the decoder's work,
+// which grows with the square of the depth.
 const maxNesting = 16
 
-// place is where a value stands. The TOML library returns values without their
-// lines, so a second, lenient pass builds a tree of places of the same shape.
+// place is where a value stands in its file. The library that decodes TOML returns
+// values without their lines, so another library's parser builds a tree of places
+// of the same shape.
 type place struct {
 	line int
-	// raw is the spelling of an unquoted value: 0x10 and 16 decode alike, but
+	// raw is the spelling of a number: 0x10 and 16 decode alike, but
 	// only one of them can be a GUID.
 	raw   string
 	keys  map[string]*place
 	items []*place
 	// overwritten, in the root, is the first line that gives a value to a key which has
-	// keys of its own, or 0. The TOML library drops that value without a word.
+	// keys of its own, or 0. After "a.b = 1", the decoder drops "a = 2" without a word.
 	overwritten int
 }
 
@@ -46,150 +50,111 @@ func (p *place) appendItem(line int) *place {
 	return p.items[len(p.items)-1]
 }
 
+// mistake is an error on one line of a file.
+type mistake struct {
+	line    int
+	message string
+}
+
+// locator walks the parser's nodes in the order of the text.
 type locator struct {
-	rest        string
-	line        int
-	tooDeep     int // the line that nests beyond maxNesting, or 0
-	overwritten int
+	text string
+	root *place
+	// offset is that of the last node visited, and line is its line.
+	offset, line int
+	first        *mistake
 }
 
-// locate accepts any text, and is exact for valid TOML.
-func locate(text string) (root *place, tooDeep int) {
-	l := &locator{rest: text, line: 1}
-	root = &place{line: 1}
-	current := root
-	for l.skip(); l.rest != ""; l.skip() {
-		switch {
-		case l.take("[["):
-			current = l.key(root, 0).appendItem(l.line)
-		case l.take("["):
-			current = l.key(root, 0)
+// locate returns the places of a document's values, or its first mistake.
+func locate(text string) (*place, *mistake) {
+	root := &place{line: 1}
+	l := &locator{text: text, root: root, line: 1}
+	table := root
+	var parser unstable.Parser
+	parser.Reset([]byte(text))
+	for l.first == nil && parser.NextExpression() {
+		switch node := parser.Expression(); node.Kind {
+		case unstable.ArrayTable:
+			array := l.key(root, node, 0)
+			table = array.appendItem(l.line)
+		case unstable.Table:
+			table = l.key(root, node, 0)
 		default:
-			l.pair(current, 0)
+			l.pair(table, node, 0)
 		}
 	}
-	root.overwritten = l.overwritten
-	return root, l.tooDeep
-}
-
-func (l *locator) advance(n int) string {
-	n = min(n, len(l.rest))
-	passed := l.rest[:n]
-	l.line += strings.Count(passed, "\n")
-	l.rest = l.rest[n:]
-	return passed
-}
-
-func (l *locator) take(token string) bool {
-	l.rest = strings.TrimLeft(l.rest, " \t")
-	found := strings.HasPrefix(l.rest, token)
-	if found {
-		l.advance(len(token))
+	if syntax, ok := errors.AsType[*unstable.ParserError](parser.Error()); ok {
+		l.moveTo(parser.Range(syntax.Highlight))
+		l.failf("%s", syntax.Message)
 	}
-	return found
+	return root, l.first
 }
 
-func (l *locator) until(stops string) string {
-	if i := strings.IndexAny(l.rest, stops); i >= 0 {
-		return l.advance(i)
-	}
-	return l.advance(len(l.rest))
-}
-
-// skip passes white space, commas and comments.
-func (l *locator) skip() {
-	for {
-		l.advance(len(l.rest) - len(strings.TrimLeft(l.rest, " \t\r\n,")))
-		if !l.take("#") {
-			return
-		}
-		l.until("\n")
+func (l *locator) failf(format string, args ...any) {
+	if l.first == nil {
+		l.first = &mistake{l.line, fmt.Sprintf(format, args...)}
 	}
 }
 
-func (l *locator) deep(depth int) bool {
-	if depth > maxNesting && l.tooDeep == 0 {
-		l.tooDeep, l.rest = l.line, ""
+// moveTo counts lines onward from the last node, since the parser would count from the top each time.
+func (l *locator) moveTo(r unstable.Range) {
+	if offset := int(r.Offset); offset > l.offset {
+		l.line += strings.Count(l.text[l.offset:offset], "\n")
+		l.offset = offset
+	}
+}
+
+func (l *locator) tooDeep(depth int) bool {
+	if depth > maxNesting {
+		l.failf("nested more than %d deep", maxNesting)
 	}
 	return depth > maxNesting
 }
 
-// key follows a dotted key from p.
-func (l *locator) key(p *place, depth int) *place {
-	for ; !l.deep(depth); depth++ {
-		name, ok := l.quoted()
-		if !ok {
-			name = l.until(" \t\n.=[]{},#")
-		}
-		p = p.child(name, l.line)
-		if !l.take(".") {
-			break
-		}
-		if n := len(p.items); n > 0 {
+// key follows a node's dotted key from p.
+func (l *locator) key(p *place, node *unstable.Node, depth int) *place {
+	for parts := node.Key(); parts.Next() && !l.tooDeep(depth); depth++ {
+		l.moveTo(parts.Node().Raw)
+		p = p.child(string(parts.Node().Data), l.line)
+		// [host.luns] belongs to the latest [[host]].
+		if n := len(p.items); n > 0 && !parts.IsLast() {
 			p = p.items[n-1]
 		}
 	}
 	return p
 }
 
-// pair reads key = value, or passes at least one byte of something else.
-func (l *locator) pair(table *place, depth int) {
-	if l.take("]") || l.take("}") {
+func (l *locator) pair(table *place, node *unstable.Node, depth int) {
+	p := l.key(table, node, depth)
+	if p.keys != nil && l.root.overwritten == 0 {
+		l.root.overwritten = l.line
+	}
+	l.value(p, node.Value(), depth+1)
+}
+
+func (l *locator) value(p *place, node *unstable.Node, depth int) {
+	if l.tooDeep(depth) {
 		return
 	}
-	before := len(l.rest)
-	p := l.key(table, depth)
-	if l.take("=") {
-		if p.keys != nil && l.overwritten == 0 {
-			l.overwritten = l.line
+	switch children := node.Children(); node.Kind {
+	case unstable.Array:
+		for children.Next() {
+			l.moveTo(start(children.Node()))
+			l.value(p.appendItem(l.line), children.Node(), depth+1)
 		}
-		l.value(p, depth+1)
-	} else if len(l.rest) == before {
-		l.advance(1)
+	case unstable.InlineTable:
+		for children.Next() {
+			l.pair(p, children.Node(), depth)
+		}
+	case unstable.Integer, unstable.Float:
+		p.raw = string(node.Data)
 	}
 }
 
-func (l *locator) value(p *place, depth int) {
-	if _, isString := l.quoted(); isString || l.deep(depth) {
-		return
+// start returns where a value starts. The parser records that for an array's items, but not for the array.
+func start(node *unstable.Node) unstable.Range {
+	for node.Kind == unstable.Array && node.Child() != nil {
+		node = node.Child()
 	}
-	switch {
-	case l.take("["):
-		for l.skip(); l.rest != "" && !l.take("]") && !l.take("}"); l.skip() {
-			l.value(p.appendItem(l.line), depth+1)
-		}
-	case l.take("{"):
-		for l.skip(); l.rest != "" && !l.take("}"); l.skip() {
-			l.pair(p, depth)
-		}
-	default:
-		p.raw = strings.TrimSpace(l.until(",]}#\n"))
-	}
-}
-
-// quoted passes a string of any of TOML's four kinds, and returns its text if it
-// could be a key.
-func (l *locator) quoted() (string, bool) {
-	for _, quote := range []string{`"""`, `'''`, `"`, `'`} {
-		if !l.take(quote) {
-			continue
-		}
-		escapes, multiline := quote[0] == '"', len(quote) == 3
-		n := 0
-		for n < len(l.rest) && !strings.HasPrefix(l.rest[n:], quote) && (multiline || l.rest[n] != '\n') {
-			if escapes && l.rest[n] == '\\' {
-				n++
-			}
-			n++
-		}
-		text := l.advance(n)
-		l.take(quote)
-		if multiline {
-			l.rest = strings.TrimLeft(l.rest, quote[:1])
-		} else if plain, err := strconv.Unquote(`"` + text + `"`); escapes && err == nil {
-			text = plain
-		}
-		return text, true
-	}
-	return "", false
+	return node.Raw
 }

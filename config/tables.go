@@ -78,7 +78,8 @@ func (l *loader) addDisk(d Disk, pathPos Position) {
 	if d.Path != "" && (d.Kind == StorePath || d.Kind == StoreRBD) {
 		l.claim(pathPos, "path", filepath.Clean(d.Path), "a store can be only one disk, which several hosts may share")
 	}
-	if l.config.Disks = append(l.config.Disks, d); len(l.config.Disks) == maxDisks+1 {
+	l.config.Disks = append(l.config.Disks, d)
+	if len(l.config.Disks) == maxDisks+1 {
 		l.addf(d.Pos, "more than %d disks", maxDisks)
 	}
 }
@@ -87,7 +88,8 @@ func (l *loader) readHost(v value) {
 	h := Host{Pos: v.pos()}
 	readTable(v, inHost, l.hostKeys(&h), "name", "allow", "luns")
 	l.claim(keyPos(v, "name"), "host name", h.Name, "rename one of them")
-	if l.config.Hosts = append(l.config.Hosts, h); len(l.config.Hosts) == maxHosts+1 {
+	l.config.Hosts = append(l.config.Hosts, h)
+	if len(l.config.Hosts) == maxHosts+1 {
 		l.addf(h.Pos, "more than %d hosts", maxHosts)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 const (
@@ -258,7 +259,7 @@ func parseListen(text string) ([]netip.AddrPort, error) {
 		return everyAddress(uint16(port)), nil
 	}
 	addr, err := netip.ParseAddr(host)
-	if err != nil || addr.IsMulticast() || printable(host) != host {
+	if err != nil || addr.IsMulticast() || strings.TrimFunc(host, unicode.IsPrint) != "" || !utf8.ValidString(host) {
 		return nil, fmt.Errorf(`%q is not an IP address and port, like "192.0.2.1:5555"; host names are not looked up`, text)
 	}
 	return []netip.AddrPort{netip.AddrPortFrom(addr.Unmap(), uint16(port))}, nil

@@ -1,4 +1,5 @@
-// Package text makes what peers and users wrote safe to show.
+// Package text reads the files that people write, and makes what peers and users
+// wrote safe to show.
 package text
 
 import (

@@ -4,14 +4,13 @@
 package importer
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"strings"
 
 	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/text"
 )
 
 const maxInput = 16 << 20
@@ -59,15 +58,15 @@ func Import(r io.Reader, opts Options) (*Result, error) {
 		return nil, err
 	case len(data) > maxInput:
 		return nil, fmt.Errorf("the file is larger than %s; is it the right one?", config.Size(maxInput))
-	case bytes.IndexByte(data, 0) >= 0:
-		return nil, errors.New("the file is not UTF-8 text; if it is UTF-16, convert it with iconv -f UTF-16 -t UTF-8")
 	}
-	text := strings.TrimPrefix(string(data), "\ufeff")
 	p := newPlan(opts)
-	if strings.HasPrefix(strings.TrimSpace(text), "{") {
-		err = p.readLIO(text)
-	} else {
-		err = p.readSCST(text)
+	switch content := text.Decode(data); {
+	case strings.ContainsRune(content, 0):
+		err = text.ErrZeroBytes
+	case strings.HasPrefix(strings.TrimSpace(content), "{"):
+		err = p.readLIO(content)
+	default:
+		err = p.readSCST(content)
 	}
 	if err != nil {
 		return nil, err

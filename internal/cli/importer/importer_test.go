@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"testing/fstest"
 	"unicode"
+	"unicode/utf16"
 
 	"pgregory.net/rapid"
 
@@ -212,11 +214,15 @@ func TestClashesBecomeNotes(t *testing.T) {
 	}
 }
 
-func TestBOMAndCRLF(t *testing.T) {
+func TestFilesAsWindowsSavesThem(t *testing.T) {
 	for _, name := range []string{"saveconfig.json", "scst.conf"} {
 		clean, _ := convert(t, fixture(t, name), Options{})
-		if r, _ := convert(t, "\ufeff"+strings.ReplaceAll(fixture(t, name), "\n", "\r\n"), Options{}); r.TOML != clean.TOML {
-			t.Errorf("%s gave:\n%s", name, r.TOML)
+		saved := "\ufeff" + strings.ReplaceAll(fixture(t, name), "\n", "\r\n")
+		wide, _ := binary.Append(nil, binary.LittleEndian, utf16.Encode([]rune(saved)))
+		for _, text := range []string{saved, string(wide)} {
+			if r, _ := convert(t, text, Options{}); r.TOML != clean.TOML {
+				t.Errorf("%s gave:\n%s", name, r.TOML)
+			}
 		}
 	}
 }
@@ -234,7 +240,7 @@ func TestBadInput(t *testing.T) {
 		"}":                                      "line 1",
 		`filename "/a b`:                         "quote",
 		"setup_id x\nHANDLER h":                  "setup_id",
-		"{\x00}\x00":                             "iconv",
+		"{\x00}\x00":                             "byte order mark",
 		strings.Repeat("a {", 100):               "unexpected {",
 		strings.Repeat(" ", maxInput+1):          "larger",
 	} {

@@ -12,35 +12,28 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/BurntSushi/toml"
+
 	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/text"
 )
 
 func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl) }
 
-func escapeUnprintable(s string) string {
-	var b strings.Builder
-	for _, r := range s {
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			fmt.Fprintf(&b, `\U%08X`, r)
-		}
-	}
-	return b.String()
-}
-
-// quote returns a TOML string, whose escapes are fewer than Go's.
+// quote returns a TOML string that is safe on a terminal. The library escapes
+// ASCII's control characters; for all others, Go's escapes are also TOML's.
 func quote(s string) string {
-	return `"` + escapeUnprintable(strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(s)) + `"`
+	quoted, _ := toml.Marshal(s) // cannot fail for a string
+	return text.Printable(string(quoted))
 }
 
 // oneLine makes text safe in a comment and on a terminal.
-func oneLine(text string) string {
+func oneLine(s string) string {
 	const limit = 600
-	if len(text) > limit {
-		text = text[:limit] + "..."
+	if len(s) > limit {
+		s = s[:limit] + "..."
 	}
-	return escapeUnprintable(text)
+	return text.Printable(s)
 }
 
 // config takes any value in quotes, but these read better without.
@@ -147,14 +140,14 @@ func (p *plan) port() (port uint16, advice string) {
 	return config.DefaultPort, fmt.Sprintf("the file does not record rdma_cm_port; hosts that log in with dest= must use port %d, or put their port in listen", config.DefaultPort)
 }
 
-func (p *plan) targetTOML() (text string, hostChanges []string) {
+func (p *plan) targetTOML() (table string, hostChanges []string) {
 	guid, guidAdvice := p.guid()
 	port, portAdvice := p.port()
-	text = "\n[target]\n"
+	table = "\n[target]\n"
 	if guid != 0 {
-		text += fmt.Sprintf("guid = %q\n", guid)
+		table += fmt.Sprintf("guid = %q\n", guid)
 	}
-	text += fmt.Sprintf("listen = [\":%d\"]\n", port)
+	table += fmt.Sprintf("listen = [\":%d\"]\n", port)
 	if p.unnamedPort {
 		p.notef("a target's name does not tell its port, so srptd will use every port; set ports to confine it")
 	} else if len(p.ports) > 0 {
@@ -162,7 +155,7 @@ func (p *plan) targetTOML() (text string, hostChanges []string) {
 		for _, g := range p.ports {
 			ports = append(ports, config.Port{GUID: g}.String())
 		}
-		text += "# The ports that the old target served. Remove this line on other adapters.\nports = " + quoteAll(ports) + "\n"
+		table += "# The ports that the old target served. Remove this line on other adapters.\nports = " + quoteAll(ports) + "\n"
 	}
 	const nativeServiceBase = 0x13f0000
 	hostChanges = []string{
@@ -171,7 +164,7 @@ func (p *plan) targetTOML() (text string, hostChanges []string) {
 		"srp_daemon does not find srptd; on Linux hosts use srptd discover and srptd connect",
 		p.extensionAdvice(),
 	}
-	return text, slices.DeleteFunc(hostChanges, func(s string) bool { return s == "" })
+	return table, slices.DeleteFunc(hostChanges, func(s string) bool { return s == "" })
 }
 
 // extensionAdvice is for hosts that sent an initiator_ext, as srp_daemon's usual service does.

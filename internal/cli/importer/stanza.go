@@ -77,7 +77,7 @@ var (
 func parseStanzas(text string) (*stanza, error) {
 	open := []*stanza{{}}
 	number := 0
-	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)) {
+	for line := range strings.Lines(text) {
 		number++
 		if oldHeader.MatchString(line) {
 			return nil, errors.New(`this is the format of SCST 1; convert it first with "scstadmin -write_config"`)

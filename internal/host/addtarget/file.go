@@ -1,14 +1,13 @@
 package addtarget
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"unicode/utf16"
+
+	"github.com/srptd/srptd/internal/text"
 )
 
 const (
@@ -33,12 +32,16 @@ func Read(r io.Reader) ([]Line, error) {
 		lines []Line
 		errs  []error
 	)
-	for i, text := range splitLines(decode(raw)) {
-		text, _, _ = strings.Cut(text, "#")
-		if strings.TrimFunc(text, isSeparator) == "" {
+	for i, written := range strings.Split(text.Decode(raw), "\n") {
+		written, _, _ = strings.Cut(written, "#")
+		if strings.TrimFunc(written, isSeparator) == "" {
 			continue
 		}
-		switch l, err := Parse(text); {
+		l, err := Parse(written)
+		if err != nil && strings.ContainsRune(written, 0) {
+			err = text.ErrZeroBytes
+		}
+		switch {
 		case err != nil && len(errs) < maxErrors:
 			errs = append(errs, fmt.Errorf("line %d: %w", i+1, err))
 		case err != nil, slices.Contains(lines, l):
@@ -49,25 +52,4 @@ func Read(r io.Reader) ([]Line, error) {
 		}
 	}
 	return lines, errors.Join(errs...)
-}
-
-func splitLines(text string) []string {
-	return strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n")
-}
-
-func decode(raw []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	default:
-		return string(raw)
-	}
-	units := make([]uint16, len(raw)/2)
-	for i := range units {
-		units[i] = order.Uint16(raw[2*i:])
-	}
-	return string(utf16.Decode(units))
 }
