@@ -13,5 +13,5 @@ import "unsafe"
 
 // run calls a C function of the data path.
 func run(function unsafe.Pointer, c *call) C.int {
-	return C.glue_run((*C.glue_function)(function), c.queue, c.batch, c.count, c.how)
+	return C.glue_run((*C.glue_function)(function), c.queue, (*C.char)(c.batch), c.count, c.how)
 }

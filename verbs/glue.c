@@ -9,7 +9,7 @@ enum { CHUNK = 128 };
 
 static inline int chunk(int count) { return count < CHUNK ? count : CHUNK; }
 
-int glue_run(glue_function *f, void *queue, void *batch, int count, struct glue_sending how) {
+int glue_run(glue_function *f, void *queue, char *batch, int count, struct glue_sending how) {
   return f(&(struct glue_call){queue, batch, count, how});
 }
 

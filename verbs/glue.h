@@ -46,7 +46,9 @@ int glue_poll(const struct glue_call *);            // a CQ and room for complet
 int glue_arm(const struct glue_call *);             // a CQ
 int glue_take_cq_event(const struct glue_call *);   // a completion channel
 
-int glue_run(glue_function *f, void *queue, void *batch, int count, struct glue_sending how);
+// Calls f for ordinary cgo. The batch is no void pointer, since cgo would then check the whole Go object around it, and
+// panic if that holds pointers.
+int glue_run(glue_function *f, void *queue, char *batch, int count, struct glue_sending how);
 
 struct ibv_cq *glue_create_cq(struct ibv_comp_channel *channel, int entries, int vector);
 void glue_destroy_cq(struct ibv_cq *cq);

@@ -45,7 +45,8 @@ func (d *Device) NewWaiter(vector int) (*Waiter, error) {
 //
 // It is cheapest when GOMAXPROCS exceeds the number of open Waiters.
 func (w *Waiter) Wait(fd int, timeout time.Duration) (notified bool) {
-	if notified = w.sleeper.sleep(fd, timeout); notified {
+	notified = w.sleeper.sleep(fd, timeout)
+	if notified {
 		run(C.glue_take_cq_event, &call{queue: unsafe.Pointer(w.channel)})
 	}
 	return notified
