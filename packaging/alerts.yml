@@ -2,12 +2,20 @@
 groups:
   - name: srptd
     rules:
+      # These two copy a metric from the first time that it is above 0. Each looks
+      # at its own past, so it remembers for good, unless srptd is down for a day.
+      - record: srptd:host_channels:once_connected
+        expr: srptd_host_channels and (srptd_host_channels > 0 or last_over_time(srptd:host_channels:once_connected[1d]))
+
+      - record: srptd:port_active:once_active
+        expr: srptd_port_active and (srptd_port_active > 0 or last_over_time(srptd:port_active:once_active[1d]))
+
       - alert: SrptdDown
-        expr: up{job="srptd"} == 0
+        expr: up{job="srptd"} == 0 or absent(up{job="srptd"})
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "srptd on {{ $labels.instance }} does not answer"
+          summary: "srptd on {{ $labels.instance }} does not answer, or is not scraped"
           description: "Run `srptd doctor` there. Windows hosts do not log in again by themselves."
 
       - alert: SrptdDegraded
@@ -31,7 +39,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "A flush of disk {{ $labels.disk }} failed, and written data may be lost"
-          description: "Repair the storage, check the data, then run `srptd disk reopen {{ $labels.disk }}`."
+          description: "Repair the storage, run `srptd disk reopen {{ $labels.disk }}`, and only then check the data from a host."
 
       - alert: SrptdStoreErrors
         expr: sum without (host) (increase(srptd_store_errors_total[5m])) > 0
@@ -42,12 +50,13 @@ groups:
 
       - alert: SrptdDiskStuck
         expr: |
-          sum without (host) (srptd_commands_in_flight) > 0
+          max without (host) (srptd_store_wait_seconds) > 30
+          or sum without (host) (srptd_commands_in_flight) > 0
           and sum without (host, kind) (rate(srptd_command_duration_seconds_count[2m])) == 0
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "Disk {{ $labels.disk }} has commands in flight and ends none"
+          summary: "Disk {{ $labels.disk }} has commands that do not end"
           description: "Its store probably hangs; see the kernel's log."
 
       - alert: SrptdSlowDisk
@@ -61,23 +70,33 @@ groups:
           description: "`srptd top` shows whether the time goes to the store, the fabric or waiting."
 
       - alert: SrptdPortDown
-        expr: srptd_port_active == 0 and max_over_time(srptd_port_active[1d]) == 1
+        expr: srptd:port_active:once_active == 0
         for: 1m
         labels: { severity: warning }
         annotations:
           summary: "Port {{ $labels.device }}:{{ $labels.port }} is no longer active"
           description: "Run `srptd doctor`."
 
+      # It ends after a day, since the port may have been taken out on purpose.
+      - alert: SrptdPortMissing
+        expr: (last_over_time(srptd:port_active:once_active[1d]) unless srptd_port_active) and on (job, instance) up == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Port {{ $labels.device }}:{{ $labels.port }} has vanished, or has left the configuration"
+          description: "Run `srptd doctor`, and see the kernel's log."
+
       - alert: SrptdHostGone
-        expr: srptd_host_channels == 0 and max_over_time(srptd_host_channels[1h]) > 0
+        expr: srptd:host_channels:once_connected == 0
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "Host {{ $labels.host }} was logged in and has not come back"
-          description: "Log it in again, for Linux with `srptd connect`."
+          description: "Unless it was blocked or fenced on purpose, log it in again, for Linux with `srptd connect`. The alert also ends when its [[host]] is removed."
 
+      # Windows gives up after three tries.
       - alert: SrptdLoginsRefused
-        expr: increase(srptd_refused_logins_total[10m]) > 3
+        expr: increase(srptd_refused_logins_total[10m]) > 2.5
         labels: { severity: warning }
         annotations:
           summary: "Logins are being refused ({{ $labels.cause }})"
@@ -89,4 +108,43 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Commands on {{ $labels.instance }} wait because no more memory may be registered"
-          description: "Raise memory_limit, and the limit on locked memory if `srptd doctor` says so."
+          description: "Raise memory_limit, and the limit on locked memory if `srptd doctor` says so. Both need a restart, which interrupts the hosts."
+
+      - alert: SrptdCephWarning
+        expr: srptd_ceph_health == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The Ceph cluster of disk {{ $labels.disk }} is in HEALTH_WARN"
+          description: "`srptd status` and `ceph health detail` give the reasons."
+
+      - alert: SrptdCephFailing
+        expr: srptd_ceph_health >= 2
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The Ceph cluster of disk {{ $labels.disk }} is in HEALTH_ERR, or {{ $labels.instance }} cannot ask it"
+          description: "`srptd status` says which; see also `ceph health detail`."
+
+      - alert: SrptdCephWritesHeld
+        expr: srptd_ceph_writable == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Gateway {{ $labels.instance }} takes no writes for disk {{ $labels.disk }}"
+          description: "`srptd status` there says what it waits for."
+
+      - alert: SrptdCephGatewaySilent
+        expr: sum without (state) (srptd_ceph_gateways{state=~"overdue|fencing"}) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "A gateway of disk {{ $labels.disk }} is overdue, and has not been fenced"
+          description: "`srptd status` names it. A fence needs Ceph's monitors."
+
+      - alert: SrptdCephGatewayFenced
+        expr: increase(srptd_ceph_fences_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A gateway of disk {{ $labels.disk }} was fenced"
+          description: "Check that it runs again, and that the hosts have all their paths. Leave its entry on Ceph's blocklist, which keeps its old writes out."

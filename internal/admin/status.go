@@ -187,6 +187,8 @@ type Flow struct {
 	Throttled   uint64 `json:"throttled"`
 	StoreErrors uint64 `json:"store_errors"`
 	InFlight    int    `json:"in_flight"`
+	// StoreWait is how long the oldest request that is in the store has been there.
+	StoreWait Seconds `json:"store_wait_seconds"`
 }
 
 // Traffic counts ended commands of one kind.

@@ -34,6 +34,7 @@ func countersOf(target *srp.Status) admin.Counters {
 			Read: traffic(scsi.KindRead), Write: traffic(scsi.KindWrite), Flush: traffic(scsi.KindFlush), Other: traffic(scsi.KindOther),
 			Waiting: seconds(stats.Spent[scsi.SpentWaiting]), InStore: seconds(stats.Spent[scsi.SpentInStore]), OnFabric: seconds(stats.Spent[scsi.SpentOnFabric]),
 			ShareStalls: stats.Stalls, Throttled: stats.Throttled, StoreErrors: stats.StoreErrors, InFlight: stats.InFlight,
+			StoreWait: seconds(stats.Overdue),
 		})
 	}
 	slices.SortFunc(counters.Flows, func(a, b admin.Flow) int { return cmp.Or(cmp.Compare(a.Disk, b.Disk), cmp.Compare(a.Host, b.Host)) })

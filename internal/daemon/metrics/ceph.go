@@ -19,7 +19,10 @@ func (s sink) ceph(disk string, c *admin.Ceph) {
 	}
 	s.put(cephHealth, health, disk)
 	s.put(cephWritable, flag(c.Writable), disk)
-	s.put(cephFences, float64(c.Fences), disk)
+	// Until this gateway has read the image's record, a 0 would make old fences look new.
+	if c.Fences > 0 || len(c.Gateways) > 0 {
+		s.put(cephFences, float64(c.Fences), disk)
+	}
 	counts := map[admin.GatewayState]float64{admin.GatewaySelf: 0, admin.GatewayUp: 0, admin.GatewayOverdue: 0, admin.GatewayFencing: 0}
 	for _, g := range c.Gateways {
 		counts[g.State]++

@@ -60,6 +60,7 @@ var (
 	stalls  = counter("stalls_total", "Times that work waited for something scarce.", "resource")
 
 	inFlight    = gauge("commands_in_flight", "Commands that have arrived and have no answer yet.", "disk", "host")
+	storeWait   = gauge("store_wait_seconds", "How long the oldest request that is in the store has been there.", "disk", "host")
 	shareStalls = counter("share_stalls_total", "Times that a command waited for its share of the buffers.", "disk", "host")
 	throttled   = counter("throttled_total", "Times that a command waited for max_iops or max_bandwidth.", "disk", "host")
 	storeErrors = counter("store_errors_total", "Requests that the store failed.", "disk", "host")
@@ -89,8 +90,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := sink(out)
 	s.state(&status)
 	s.counters(&status.Counters)
+	s.storeErrors(&status)
 }
 
+// sink takes the metrics of one scrape.
 type sink chan<- prometheus.Metric
 
 func (s sink) put(f family, value float64, labels ...string) {
@@ -141,9 +144,9 @@ func (s sink) counters(c *admin.Counters) {
 	s.put(stalls, float64(c.Stalls.ReadDepth), "read_depth")
 	for _, f := range c.Flows {
 		s.put(inFlight, float64(f.InFlight), f.Disk, f.Host)
+		s.put(storeWait, float64(f.StoreWait), f.Disk, f.Host)
 		s.put(shareStalls, float64(f.ShareStalls), f.Disk, f.Host)
 		s.put(throttled, float64(f.Throttled), f.Disk, f.Host)
-		s.put(storeErrors, float64(f.StoreErrors), f.Disk, f.Host)
 		s.put(spent, float64(f.Waiting), f.Disk, f.Host, "waiting")
 		s.put(spent, float64(f.InStore), f.Disk, f.Host, "store")
 		s.put(spent, float64(f.OnFabric), f.Disk, f.Host, "fabric")
@@ -153,6 +156,25 @@ func (s sink) counters(c *admin.Counters) {
 	}
 }
 
+// storeErrors has a 0 for each LUN that has had no command, since an alert would
+// not see an error that came with the first value of its series.
+func (s sink) storeErrors(status *admin.Status) {
+	type key struct{ disk, host string }
+	counts := map[key]uint64{}
+	for _, host := range status.Hosts {
+		for _, lun := range host.LUNs {
+			counts[key{lun.Disk, host.Name}] = 0
+		}
+	}
+	for _, f := range status.Counters.Flows {
+		counts[key{f.Disk, f.Host}] = f.StoreErrors
+	}
+	for k, count := range counts {
+		s.put(storeErrors, float64(count), k.disk, k.host)
+	}
+}
+
+// traffic turns the status's buckets into Prometheus's, each of which includes those below it.
 func (s sink) traffic(t admin.Traffic, bounds []admin.Seconds, labels ...string) {
 	s.put(failed, float64(t.Failed), labels...)
 	s.put(transferred, float64(t.Bytes), labels...)

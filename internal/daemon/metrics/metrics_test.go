@@ -21,7 +21,11 @@ import (
 	"github.com/srptd/srptd/internal/daemon/metrics"
 )
 
-const alerts = "../../../packaging/alerts.yml"
+const (
+	alerts         = "../../../packaging/alerts.yml"
+	alertTests     = "../../../packaging/alerts_test.yml"
+	longAlertTests = "../../../packaging/alerts_days_test.yml"
+)
 
 // example has every kind of metric, for one disk and host of that name.
 func example(name string) admin.Status {
@@ -29,13 +33,13 @@ func example(name string) admin.Status {
 	return admin.Status{
 		Version: "1.2.3", Problems: []string{"one", "two"}, Memory: admin.Memory{Used: 5, Limit: 6},
 		Ports: []admin.Port{{Device: name, Number: 1, Used: true, Active: true}, {Device: "unused", Number: 1}},
-		Disks: []admin.Disk{{Name: name, State: admin.DiskBusy, Size: 512, FlushFailed: true, Ceph: &admin.Ceph{Health: "HEALTH_WARN"}}},
+		Disks: []admin.Disk{{Name: name, State: admin.DiskBusy, Size: 512, FlushFailed: true, Ceph: &admin.Ceph{Health: "HEALTH_WARN", Fences: 13}}},
 		Hosts: []admin.Host{{Name: name, Channels: make([]admin.Channel, 3)}},
 		Counters: admin.Counters{
 			Logins: 7, Refused: map[string]uint64{"blocked": 8}, Stalls: admin.Stalls{Buffers: 1, Memory: 2, SendQueue: 3, ReadDepth: 4},
 			LatencyBounds: []admin.Seconds{0.5, 1},
 			Flows: []admin.Flow{{
-				Disk: name, Host: name, Write: idle, Flush: idle, Other: idle, Waiting: 1, InStore: 2, OnFabric: 3, InFlight: 9, StoreErrors: 10, ShareStalls: 11, Throttled: 12,
+				Disk: name, Host: name, Write: idle, Flush: idle, Other: idle, Waiting: 1, InStore: 2, OnFabric: 3, InFlight: 9, StoreErrors: 10, ShareStalls: 11, Throttled: 12, StoreWait: 14,
 				Read: admin.Traffic{Commands: 7, Failed: 1, Bytes: 4096, Time: 6, Latency: []uint64{1, 2, 4}},
 			}},
 		},
@@ -87,6 +91,10 @@ stalls_total{resource="send_queue"} 3
 stalls_total{resource="read_depth"} 4
 commands_in_flight{disk="a",host="a"} 9
 store_errors_total{disk="a",host="a"} 10
+store_wait_seconds{disk="a",host="a"} 14
+ceph_health{disk="a"} 1
+ceph_writable{disk="a"} 0
+ceph_fences_total{disk="a"} 13
 share_stalls_total{disk="a",host="a"} 11
 throttled_total{disk="a",host="a"} 12
 command_time_seconds_total{disk="a",host="a",in="waiting"} 1
@@ -105,6 +113,38 @@ command_duration_seconds_sum{disk="a",host="a",kind="read"} 6
 	}
 	if strings.Contains(page, `"unused"`) {
 		t.Error("a port that is not used has a metric")
+	}
+}
+
+// Prometheus's increase() cannot see the first value of a series.
+func TestStoreErrorsAreCountedFromZero(t *testing.T) {
+	status := example("a")
+	status.Hosts[0].LUNs = []admin.LUN{{Disk: "a"}, {LUN: 1, Disk: "idle"}}
+	page, _ := scrape(t, status)
+	for _, want := range []string{`{disk="a",host="a"} 10`, `{disk="idle",host="a"} 0`} {
+		if !strings.Contains(page, "\nsrptd_store_errors_total"+want+"\n") {
+			t.Errorf("missing: %s", want)
+		}
+	}
+}
+
+// A 0 that later became the image's real count would look like new fences.
+func TestFencesAreLeftOutUntilTheyAreKnown(t *testing.T) {
+	status := example("a")
+	for want, ceph := range map[bool]admin.Ceph{false: {}, true: {Gateways: []admin.Gateway{{State: admin.GatewaySelf}}}} {
+		status.Disks[0].Ceph = &ceph
+		if page, _ := scrape(t, status); strings.Contains(page, "srptd_ceph_fences_total") != want {
+			t.Errorf("with the gateways %v, the counter is there: %t", ceph.Gateways, !want)
+		}
+	}
+}
+
+func TestEveryAlertHasATest(t *testing.T) {
+	tests := read(t, alertTests)
+	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(read(t, alerts), -1) {
+		if !strings.Contains(tests, `alertname="`+alert[1]+`"`) {
+			t.Errorf("no test makes %s fire", alert[1])
+		}
 	}
 }
 
@@ -137,7 +177,7 @@ func TestPromtoolAccepts(t *testing.T) {
 		}
 	}
 	page, _ := scrape(t, example("a"))
-	for _, args := range [][]string{{"check", "metrics"}, {"check", "rules", alerts}, {"test", "rules", "../../../packaging/alerts_test.yml"}} {
+	for _, args := range [][]string{{"check", "metrics"}, {"check", "rules", alerts}, {"test", "rules", alertTests, longAlertTests}} {
 		cmd := exec.CommandContext(t.Context(), promtool, args...)
 		cmd.Stdin = strings.NewReader(page)
 		if out, err := cmd.CombinedOutput(); err != nil {
