@@ -51,9 +51,11 @@ Run it as the daemon's user. It exits with status 3 if a check fails.`,
 func doctorSubject(ctx context.Context, daemon *admin.Client, file string, paths []string) (subject doctor.Subject, err error) {
 	ctx, cancel := context.WithTimeout(ctx, statusWait)
 	defer cancel()
-	if status, err := daemon.Status(ctx); err == nil {
+	status, err := daemon.Status(ctx)
+	if err == nil {
 		subject.Daemon = &status
 	}
+	subject.DaemonErr = err
 	if len(paths) > 0 {
 		subject.Config, err = (&config.Flags{Paths: paths}).Config()
 		return subject, err
@@ -69,8 +71,9 @@ func doctorSubject(ctx context.Context, daemon *admin.Client, file string, paths
 	if subject.File != "" {
 		subject.Config, subject.FileErr = config.Load(subject.File)
 	}
-	if subject.File == "" || subject.FileErr != nil {
-		subject.Config, err = doctor.Defaults(subject.Daemon)
+	if subject.File != "" && subject.FileErr == nil {
+		return subject, nil
 	}
+	subject.Config, err = doctor.Defaults(subject.Daemon)
 	return subject, err
 }

@@ -12,6 +12,12 @@ import (
 	"syscall"
 )
 
+// Two reasons why a Client gets no answer.
+var (
+	ErrNotRunning = errors.New("no srptd is running")
+	ErrForbidden  = errors.New("only the daemon's user may open")
+)
+
 // Client is the Service of a running daemon.
 type Client struct {
 	socket string
@@ -93,9 +99,9 @@ func call[Answer Status | Report](ctx context.Context, c *Client, method, route 
 func (c *Client) explain(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Errorf("no srptd is running at %s; start it, or name its socket with --socket", c.socket)
+		return fmt.Errorf("%w at %s; start it, or name its socket with --socket", ErrNotRunning, c.socket)
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("only the daemon's user may open %s; use sudo", c.socket)
+		return fmt.Errorf("%w %s; use sudo", ErrForbidden, c.socket)
 	}
 	return fmt.Errorf("cannot talk to srptd at %s: %w", c.socket, err)
 }

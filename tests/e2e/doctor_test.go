@@ -5,6 +5,7 @@ package e2e
 import (
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/srptd/srptd/internal/cli/doctor"
@@ -27,7 +28,7 @@ func TestDoctor(t *testing.T) {
 	report := runForJSON[doctor.Report](t, 3, "doctor", device, image, shared)
 	t.Log("\n" + report.Text())
 	lab.Contains(t, report.Text(), "LIO's backstore disk0", "modprobe -r ib_srpt")
-	mounted := slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool { return f.Fix != "umount "+dir })
+	mounted := slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool { return !strings.HasPrefix(f.Fix, "umount "+dir+" ") })
 	if len(mounted) != 2 || report.Failures != 3 {
 		t.Errorf("want three failures, with the device and its image both mounted on %s", dir)
 	}

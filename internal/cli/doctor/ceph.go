@@ -30,7 +30,7 @@ func (e *exam) checkCeph(disk admin.Disk) {
 		if g.State == admin.GatewayUp {
 			e.ok("%s: gateway %d on %s is up", disk.Name, g.Number, g.Host)
 		} else {
-			e.add(Warning, "ssh "+quote(g.Host)+" srptd status", "%s: gateway %d on %s is %s", disk.Name, g.Number, g.Host, g.State)
+			e.add(Warning, "ssh -- "+quote(g.Host)+" srptd status", "%s: gateway %d on %s is %s", disk.Name, g.Number, g.Host, g.State)
 		}
 	}
 }
@@ -38,7 +38,7 @@ func (e *exam) checkCeph(disk admin.Disk) {
 // checkImage looks at what an RBD disk needs of this machine. It does not contact the cluster.
 func (e *exam) checkImage(disk config.Disk) {
 	if !version.HasCeph {
-		e.add(Failure, "apt-get install srptd-ceph && systemctl enable --now srptd  # hosts lose their disks in between",
+		e.add(Failure, "make package-ceph && apt-get install ./dist/srptd-ceph_*.deb && systemctl enable --now srptd  # hosts lose their disks in between",
 			"%s: %s", disk.Name, version.NoCeph)
 		return
 	}

@@ -4,6 +4,7 @@
 package doctor
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -67,8 +68,9 @@ type Subject struct {
 	// File is empty if there is none, and FileErr says what is wrong with it.
 	File    string
 	FileErr error
-	// Daemon is nil if none answers.
-	Daemon *admin.Status
+	// Daemon is nil if none answers, and DaemonErr says why.
+	Daemon    *admin.Status
+	DaemonErr error
 }
 
 // exam is one run of the checks.
@@ -189,12 +191,22 @@ func (e *exam) checkConfig() {
 }
 
 func (e *exam) checkDaemon() {
-	if e.Daemon == nil {
-		e.ok("no srptd answers this user; permissions and limits were checked for user %d", e.UID)
-		return
+	switch {
+	case e.Daemon != nil:
+		e.checkRunningDaemon()
+	case e.DaemonErr == nil || errors.Is(e.DaemonErr, admin.ErrNotRunning):
+		e.ok("no srptd is running at this socket; permissions and limits were checked for user %d", e.UID)
+	case errors.Is(e.DaemonErr, admin.ErrForbidden):
+		e.add(Warning, "sudo srptd doctor", "user %d may not ask the daemon, so any problems that it has are not shown", e.UID)
+	default:
+		e.add(Failure, "journalctl -u srptd", "the daemon does not answer: %v", e.DaemonErr)
 	}
+}
+
+func (e *exam) checkRunningDaemon() {
 	e.ok("srptd %s is running", e.Daemon.Version)
 	for _, problem := range e.Daemon.Problems {
+		// checkDisks has reported those of the disks.
 		ofDisk := func(d admin.Disk) bool { return d.Problem != "" && strings.HasSuffix(problem, d.Problem) }
 		if !slices.ContainsFunc(e.Daemon.Disks, ofDisk) {
 			e.add(Failure, "srptd status", "%s", strings.TrimSuffix(problem, "; run `srptd doctor`"))

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -29,6 +30,7 @@ type fake struct {
 	Machine
 	target, disk string // More lines for those tables.
 	daemon       *admin.Status
+	daemonErr    error
 	denied       []string
 	links        []Interface
 }
@@ -54,7 +56,7 @@ func newFake(t *testing.T) *fake {
 	}
 	f.write(ib+"state", "4: ACTIVE", ib+"link_layer", "InfiniBand", ib+"gids/0", "fe80::7", ib+"pkeys/0", "0xffff", ib+"pkeys/1", "0x0000",
 		roce+"state", "4: ACTIVE", roce+"link_layer", "Ethernet", roce+"gid_attrs/ndevs/0", "eth0",
-		manager, "", verbsClass+"/uverbs0", "", verbsClass+"/abi_version", "", madClass+"/umad0", "", madClass+"/issm0", "",
+		manager+"/dev", "10:121", verbsClass+"/uverbs0", "", verbsClass+"/abi_version", "", madClass+"/umad0", "", madClass+"/issm0", "",
 		nodes+"/rdma_cm", "", nodes+"/uverbs0", "", nodes+"/umad0", "", "/var/lib/x", "", "/srv/a.img", strings.Repeat("x", 512))
 	return f
 }
@@ -82,7 +84,7 @@ func (f *fake) loop() {
 }
 
 func (f *fake) examine() *Report {
-	subject := Subject{File: "/etc/a b.toml", Daemon: f.daemon}
+	subject := Subject{File: "/etc/a b.toml", Daemon: f.daemon, DaemonErr: f.daemonErr}
 	subject.Config, subject.FileErr = config.Parse(subject.File, fmt.Appendf(nil,
 		"[target]\n%s\n[[disk]]\nname='a'\npath='/srv/a.img'\n%s\n[[host]]\nname='h'\nallow=['any']\nluns={0='a'}\n", f.target, f.disk))
 	if subject.FileErr != nil {
@@ -95,7 +97,7 @@ func (f *fake) examine() *Report {
 }
 
 func running(limit int) *admin.Status {
-	return &admin.Status{Memory: admin.Memory{Limit: limit}, Disks: []admin.Disk{{Name: "a", Path: "/srv/a.img"}}}
+	return &admin.Status{Memory: admin.Memory{Limit: limit}, Disks: []admin.Disk{{Name: "a", Path: "/srv/a.img", State: admin.DiskOnline}}}
 }
 
 // Each fault gives one finding, which has the level, and the text or the fix.
@@ -129,7 +131,7 @@ var faults = []struct {
 	{Warning, "modprobe -r ib_srpt", func(f *fake) { f.write("/sys/module/ib_srpt/x", ""); f.target = "native = 'off'" }},
 	{Failure, "listens on port 5555", func(f *fake) { f.write("/sys/module/ib_srpt/parameters/rdma_cm_port", "5555") }},
 	{Failure, "u:99:rw /dev/infiniband/uverbs0", func(f *fake) { f.denied = []string{nodes + "/uverbs0"} }},
-	{Failure, "rdma_cm is missing", func(f *fake) { f.remove(nodes + "/rdma_cm") }},
+	{Failure, "mknod -m 600 /dev/infiniband/rdma_cm c 10 121", func(f *fake) { f.remove(nodes + "/rdma_cm") }},
 	{Failure, "install -d -o 99 /var/lib/srptd", func(f *fake) { f.denied = []string{"/var/lib"} }},
 	{Failure, "/run/srptd is a file", func(f *fake) { f.write("/run/srptd", "") }},
 	{Failure, "u:99:r /srv/a.img", func(f *fake) { f.denied, f.disk = []string{"/srv/a.img"}, "read_only = true" }},
@@ -148,6 +150,16 @@ var faults = []struct {
 		f.daemon = running(1 << 30)
 		f.daemon.Disks[0].Problem, f.daemon.Problems = "is \x1b[2J", []string{"disk a: is \x1b[2J"}
 	}},
+	{Failure, "does not answer", func(f *fake) { f.daemonErr = context.DeadlineExceeded }},
+	{Warning, "sudo srptd doctor", func(f *fake) { f.daemonErr = admin.ErrForbidden }},
+	{Failure, "a: it is shrunk", func(f *fake) { f.daemon = running(1 << 30); f.daemon.Disks[0].State = admin.DiskShrunk }},
+	{Failure, "fix: editor", func(f *fake) { f.loop(); f.write("/proc/self/mountinfo", "1 0 259:0 / / rw - xfs x rw") }},
+	{Failure, "umount /b  # only if", func(f *fake) {
+		f.loop()
+		f.write("/proc/self/mountinfo", "1 0 259:0 / /b rw - xfs x rw")
+		f.denied = []string{"/srv/a.img"}
+	}},
+	{Warning, "rxe0:1 has no address that srptd listens on\n                   fix: editor", func(f *fake) { f.target = "listen = ['198.51.100.1']" }},
 	{Failure, "reload was refused", func(f *fake) {
 		f.daemon = running(1 << 30)
 		f.daemon.Problems = []string{"the last reload was refused"}
@@ -174,6 +186,7 @@ func TestHealthyMachinesPass(t *testing.T) {
 	for name, change := range map[string]func(*fake){
 		"as it is":                  func(*fake) {},
 		"an idle loop device":       (*fake).loop,
+		"no daemon":                 func(f *fake) { f.daemonErr = admin.ErrNotRunning },
 		"native logins alone":       func(f *fake) { f.links, f.target = nil, "ports = ['mlx4_0']" },
 		"a dead port left out":      func(f *fake) { f.write(ib+"state", "1: DOWN"); f.target = "ports = ['rxe0']" },
 		"a partition of its own":    func(f *fake) { f.write(ib+"pkeys/0", "0x7fff", ib+"pkeys/1", "0x8002") },
@@ -183,6 +196,20 @@ func TestHealthyMachinesPass(t *testing.T) {
 		change(f)
 		if report := f.examine(); report.Failures+report.Warnings > 0 {
 			t.Errorf("%s:\n%s", name, report.Text())
+		}
+	}
+}
+
+func TestASickDiskIsNotOKUnderAnotherName(t *testing.T) {
+	f := newFake(t)
+	if err := os.Symlink("a.img", filepath.Join(f.Root, "/srv/link")); err != nil {
+		t.Fatal(err)
+	}
+	f.daemon = running(1 << 30)
+	f.daemon.Disks[0].Path, f.daemon.Disks[0].Problem = "/srv/link", "a flush failed"
+	for _, finding := range f.examine().Findings {
+		if finding.Check == CheckDisks && finding.Level == OK {
+			t.Errorf("it says %q", finding.Text)
 		}
 	}
 }

@@ -34,25 +34,37 @@ func (e *exam) checkPermissions() {
 }
 
 func (e *exam) checkNodes() {
-	var names []string
 	if e.exists(manager) {
-		names = append(names, "rdma_cm")
+		e.checkNode(manager)
 	}
-	names = append(names, e.list(verbsClass)...)
+	classes := []string{verbsClass}
 	if e.answersDiscovery() {
-		names = append(names, e.list(madClass)...)
+		classes = append(classes, madClass)
 	}
-	for _, name := range names {
-		if name == "abi_version" || strings.HasPrefix(name, "issm") {
-			continue
-		}
-		node := filepath.Join(nodes, name)
-		if err := e.Access(e.path(node), readWrite); errors.Is(err, fs.ErrNotExist) {
-			e.add(Failure, "udevadm trigger  # for a container: --device "+nodes, "%s is missing", node)
-		} else if err != nil {
-			e.add(Failure, e.grant("rw", node), "user %d may not open %s", e.UID, node)
+	for _, class := range classes {
+		for _, name := range e.list(class) {
+			if name != "abi_version" && !strings.HasPrefix(name, "issm") {
+				e.checkNode(filepath.Join(class, name))
+			}
 		}
 	}
+}
+
+// checkNode takes a device's directory in sysfs.
+func (e *exam) checkNode(device string) {
+	node := filepath.Join(nodes, filepath.Base(device))
+	switch err := e.Access(e.path(node), readWrite); {
+	case errors.Is(err, fs.ErrNotExist):
+		number := strings.Replace(cmp.Or(e.read(device, "dev"), "MAJOR:MINOR"), ":", " ", 1)
+		e.add(Failure, fmt.Sprintf("mkdir -p %s && mknod -m 600 %s c %s  # for a container: --device %[1]s", nodes, quote(node), number), "%s is missing", node)
+	case err != nil:
+		e.add(Failure, e.grant("rw", node), "user %d may not open %s", e.UID, node)
+	}
+}
+
+// grantDirectory is careful, since the right to write to /run or /srv is the right to replace what others keep there.
+func (e *exam) grantDirectory(dir string) string {
+	return fmt.Sprintf("setfacl -m u:%d:rwx %s  # only if nothing else uses it; otherwise give srptd a directory of its own", e.UID, quote(dir))
 }
 
 func (e *exam) grant(rights, path string) string {
@@ -74,14 +86,14 @@ func (e *exam) checkDirectory(what, dir string) {
 	case errors.Is(err, unix.EROFS):
 		e.add(Failure, remount(nearest), "%s %s is on a read-only file system", what, dir)
 	case nearest == dir:
-		e.add(Failure, e.grant("rwx", dir), "user %d may not write to %s %s", e.UID, what, dir)
+		e.add(Failure, e.grantDirectory(dir), "user %d may not write to %s %s", e.UID, what, dir)
 	default:
 		e.add(Failure, fmt.Sprintf("install -d -o %d %s  # or run srptd as root", e.UID, quote(dir)), "user %d may not create %s %s", e.UID, what, dir)
 	}
 }
 
 func remount(path string) string {
-	return `mount -o remount,rw "$(findmnt -no TARGET -T ` + quote(path) + `)"`
+	return `mount -o remount,rw "$(findmnt -no TARGET -T ` + quote(path) + `)"  # unless dmesg says that errors made it read-only; then repair it first`
 }
 
 func (e *exam) checkDisks() {
@@ -91,6 +103,9 @@ func (e *exam) checkDisks() {
 	}
 	for _, disk := range served {
 		fix := "srptd status"
+		if disk.Problem == "" && disk.State != admin.DiskOnline {
+			disk.Problem = "it is " + string(disk.State)
+		}
 		if use := e.useOf(disk.Path); use != nil {
 			fix, disk.Problem = use.fix, strings.TrimSuffix(use.text+"; "+disk.Problem, "; ")
 		}
@@ -103,7 +118,7 @@ func (e *exam) checkDisks() {
 	}
 	for _, disk := range e.Config.Disks {
 		switch {
-		case slices.ContainsFunc(served, func(d admin.Disk) bool { return d.Path == disk.Path }):
+		case slices.ContainsFunc(served, func(d admin.Disk) bool { return d.Path == disk.Path || e.sameStore(d.Path, disk.Path) }):
 		case disk.Kind == config.StorePath:
 			e.checkDisk(disk)
 		case disk.Kind == config.StoreRBD:
@@ -122,9 +137,14 @@ func (e *exam) checkDisk(disk config.Disk) {
 	if err == nil {
 		err = e.Access(e.path(disk.Path), mode)
 	}
+	use := e.useOf(disk.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		e.checkMissingDisk(disk)
+	case errors.Is(err, fs.ErrPermission) && use != nil: // Nobody should be given access to a disk that is in use.
+		fail(use.fix, fmt.Sprintf("%s, and user %d may not open %s", use.text, e.UID, disk.Path))
+	case errors.Is(err, fs.ErrPermission) && info == nil:
+		fail("namei -l "+quote(disk.Path), fmt.Sprintf("user %d may not enter a directory on the way to %s", e.UID, disk.Path))
 	case errors.Is(err, unix.EROFS):
 		fail(remount(disk.Path), disk.Path+" is on a read-only file system")
 	case errors.Is(err, fs.ErrPermission):
@@ -134,13 +154,11 @@ func (e *exam) checkDisk(disk config.Disk) {
 	case !info.Mode().IsRegular() && info.Mode().Type() != fs.ModeDevice:
 		fail(e.editConfig(), disk.Path+" is not a regular file or block device")
 	case info.Mode().IsRegular() && max(info.Size(), int64(disk.Size)) < int64(cmp.Or(disk.BlockSize, 512)):
-		fail("truncate --size '>SIZE' "+quote(disk.Path), disk.Path+" is smaller than one block")
+		fail("truncate --size '>SIZE' "+quote(disk.Path)+"  # for a new disk; if it held data, restore it instead", disk.Path+" is smaller than one block")
+	case use != nil:
+		fail(use.fix, use.text)
 	default:
-		if use := e.useOf(disk.Path); use != nil {
-			fail(use.fix, use.text)
-		} else {
-			e.ok("%s: %s may be opened, and the kernel does not use it", disk.Name, disk.Path)
-		}
+		e.ok("%s: %s may be opened, and the kernel does not use it", disk.Name, disk.Path)
 	}
 }
 
@@ -153,7 +171,7 @@ func (e *exam) checkMissingDisk(disk config.Disk) {
 		e.add(Failure, "findmnt --fstab  # then mount its volume; for a new file, make its directory and give it a size",
 			"%s: %s is missing", disk.Name, disk.Path)
 	case e.Access(e.path(dir), unix.W_OK|unix.X_OK) != nil:
-		e.add(Failure, e.grant("rwx", dir), "%s: user %d may not create %s", disk.Name, e.UID, disk.Path)
+		e.add(Failure, e.grantDirectory(dir), "%s: user %d may not create %s", disk.Name, e.UID, disk.Path)
 	default:
 		e.add(Warning, "findmnt --fstab  # if it should exist, mount its volume",
 			"%s: %s is missing; it will be created blank, unless it has been served before", disk.Name, disk.Path)

@@ -144,14 +144,24 @@ func (e *exam) checkAddresses() {
 		}
 	}
 	for _, p := range unreachable {
-		e.add(failureIf(len(unreachable) == len(serving)), "ip address add ADDRESS/PREFIX dev "+firstName(e.interfacesOf(p)),
-			"%s has no address that srptd listens on", p)
+		e.add(failureIf(len(unreachable) == len(serving)), e.addressFix(p), "%s has no address that srptd listens on", p)
 	}
 	for _, listen := range target.Listen {
 		if addr := listen.Addr().WithZone(""); !addr.IsUnspecified() && !addr.IsLoopback() && !slices.Contains(held, addr) {
 			e.add(Failure, e.editConfig(), "listen names %s, which no active RDMA port in use has", addr)
 		}
 	}
+}
+
+// addressFix is for a port that hosts cannot reach. If it has an address, the listen key leaves that out.
+func (e *exam) addressFix(p port) string {
+	interfaces := e.interfacesOf(p)
+	for _, i := range interfaces {
+		if slices.ContainsFunc(i.Addrs, netip.Addr.IsGlobalUnicast) {
+			return e.editConfig()
+		}
+	}
+	return "ip address add ADDRESS/PREFIX dev " + firstName(interfaces)
 }
 
 // listened leaves out link-local addresses unless they are named, since every interface has one.

@@ -101,7 +101,7 @@ func (e *exam) checkRing() {
 	case err == nil:
 		e.ok("available")
 	case setting == "1" || setting == "2":
-		e.add(Warning, "sysctl kernel.io_uring_disabled=0", "it is switched off, %s", slower)
+		e.add(Warning, "sysctl kernel.io_uring_disabled=0  # unless it is off for security: this opens it to every program", "it is switched off, %s", slower)
 	case errors.Is(err, unix.ENOSYS):
 		e.add(Warning, "grep CONFIG_IO_URING= /boot/config-*  # boot one of these", "the kernel lacks it or a sandbox hides it, %s", slower)
 	default:

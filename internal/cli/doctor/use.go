@@ -18,26 +18,36 @@ const blockClass = "/sys/class/block"
 // lioPath finds the path in the description of a fileio or iblock backstore.
 var lioPath = regexp.MustCompile(`(?:File|UDEV PATH): (/.*?)  (?:Size|readonly):`)
 
-// use is a hold that the kernel has on a disk.
+// use says what the kernel is using a disk for, and how to end that.
 type use struct{ text, fix string }
 
-// useOf reads the kernel's tables. Claiming the device to see whether that fails
-// could make a mount fail at the same moment.
+// ifMeant goes with each fix that frees a disk. A disk in use is often a mistyped path.
+const ifMeant = "only if this is the disk that you mean to serve: hosts can overwrite all of it"
+
+// sameStore reports whether two paths lead to one file or device.
+func (e *exam) sameStore(a, b string) bool {
+	infoA, errA := os.Stat(e.path(a))
+	infoB, errB := os.Stat(e.path(b))
+	if errA != nil || errB != nil {
+		return false
+	}
+	return os.SameFile(infoA, infoB) || deviceNumber(infoA) != "" && deviceNumber(infoA) == deviceNumber(infoB)
+}
+
+// useOf returns nil for a disk that the kernel does not use. It reads the kernel's
+// tables, because a trial open with O_EXCL could make someone's mount fail.
 func (e *exam) useOf(path string) *use {
 	info, err := os.Stat(e.path(path))
 	if err != nil || !filepath.IsAbs(path) {
 		return nil
 	}
-	same := func(other string) bool {
-		otherInfo, err := os.Stat(e.path(other))
-		return err == nil && (os.SameFile(info, otherInfo) || deviceNumber(info) != "" && deviceNumber(info) == deviceNumber(otherInfo))
-	}
-	// LIO takes no lock on a file, so nothing else would notice.
+	same := func(other string) bool { return e.sameStore(path, other) }
+	// LIO takes no lock on a file, so the daemon would serve it too without noticing.
 	stores, _ := filepath.Glob(e.path("/sys/kernel/config/target/core/*/*/info"))
 	for _, store := range stores {
 		data, _ := os.ReadFile(store)
 		if match := lioPath.FindSubmatch(data); match != nil && same(string(match[1])) {
-			return &use{fmt.Sprintf("%s is LIO's backstore %s", path, filepath.Base(filepath.Dir(store))), "targetcli ls /backstores  # then delete it there"}
+			return &use{fmt.Sprintf("%s is LIO's backstore %s", path, filepath.Base(filepath.Dir(store))), "targetcli ls /backstores  # once its hosts have logged out, delete the backstore there"}
 		}
 	}
 	if swap := e.swapUse(same); swap != nil {
@@ -69,7 +79,7 @@ var unescape = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\13
 func (e *exam) swapUse(matches func(path string) bool) *use {
 	for line := range strings.Lines(e.read("/proc/swaps")) {
 		if fields := strings.Fields(line); len(fields) > 0 && filepath.IsAbs(fields[0]) && matches(unescape(fields[0])) {
-			return &use{unescape(fields[0]) + " is used for swap", "swapoff " + quote(unescape(fields[0]))}
+			return &use{unescape(fields[0]) + " is used for swap", "swapoff " + quote(unescape(fields[0])) + "  # " + ifMeant}
 		}
 	}
 	return nil
@@ -79,13 +89,13 @@ func (e *exam) swapUse(matches func(path string) bool) *use {
 func (e *exam) useOfDevice(name string) *use {
 	node := "/dev/" + name
 	for line := range strings.Lines(e.read("/proc/self/mountinfo")) {
-		// Btrfs shows a number of its own, and is known by its source.
+		// For Btrfs the table has a made-up device number, so the name of the source counts too.
 		if fields := strings.Fields(line); len(fields) > 4 && (fields[2] == e.read(blockClass, name, "dev") || slices.Contains(fields[5:], node)) {
-			return &use{fmt.Sprintf("%s is mounted on %s", node, unescape(fields[4])), "umount " + quote(unescape(fields[4]))}
+			return e.mountUse(node, unescape(fields[4]))
 		}
 	}
 	if holders := e.list(blockClass, name, "holders"); len(holders) > 0 {
-		return &use{fmt.Sprintf("%s is part of %s", node, strings.Join(holders, ", ")), "lsblk " + quote(node) + "  # then deactivate what it shows above the device"}
+		return &use{fmt.Sprintf("%s is part of %s", node, strings.Join(holders, ", ")), "lsblk " + quote(node) + "  # then deactivate, and never remove, what is built on it; " + ifMeant}
 	}
 	for _, child := range e.list(blockClass, name) {
 		if e.exists(blockClass, name, child, "partition") && strings.HasPrefix(child, name) {
@@ -95,4 +105,11 @@ func (e *exam) useOfDevice(name string) *use {
 		}
 	}
 	return e.swapUse(func(path string) bool { return path == node })
+}
+
+func (e *exam) mountUse(node, dir string) *use {
+	if slices.Contains([]string{"/", "/boot", "/boot/efi", "/usr", "/var"}, dir) {
+		return &use{fmt.Sprintf("%s is mounted on %s, so it is this machine's own disk; serve another", node, dir), e.editConfig()}
+	}
+	return &use{fmt.Sprintf("%s is mounted on %s", node, dir), "umount " + quote(dir) + "  # " + ifMeant}
 }
