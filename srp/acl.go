@@ -124,7 +124,7 @@ func (g GID) guid() GUID { return GUID(binary.BigEndian.Uint64(g[8:])) }
 func (policy *Policy) hostFor(p Peer) (*Host, *refusal) {
 	for _, rule := range policy.Blocked {
 		if rule.Matches(p) {
-			return nil, refuse(CauseBlocked, wire.RejectNexus, "the operator has blocked %s; undo it with srptd unblock", rule)
+			return nil, refuse(CauseBlocked, wire.RejectNexus, "the operator has blocked %s; if it may write again, undo it with srptd unblock", rule)
 		}
 	}
 	var best, tied *Host
@@ -149,7 +149,7 @@ func (policy *Policy) hostFor(p Peer) (*Host, *refusal) {
 		return nil, refuse(CauseAmbiguous, wire.RejectNexus,
 			"hosts %q and %q match this initiator equally well; remove it from one", best.Name, tied.Name)
 	case best.Blocked:
-		return nil, refuse(CauseBlocked, wire.RejectNexus, "the operator has blocked host %q; undo it with srptd unblock", best.Name)
+		return nil, refuse(CauseBlocked, wire.RejectNexus, "the operator has blocked host %q; if it may write again, undo it with srptd unblock", best.Name)
 	}
 	return best, nil
 }

@@ -16,7 +16,7 @@ import (
 
 // ErrClassHeld says that something else answers discovery on a port.
 var ErrClassHeld = errors.New("ib_srpt or another target already answers discovery on this port; " +
-	"unload it (modprobe -r ib_srpt) or stop it")
+	"once its hosts have logged out, unload it (modprobe -r ib_srpt) or stop it")
 
 // Config says what an Agent answers, and where.
 type Config struct {

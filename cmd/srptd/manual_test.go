@@ -35,7 +35,7 @@ func manualPages(t *testing.T) (pages []doctest.Page) {
 }
 
 var (
-	shellOperator = regexp.MustCompile(`\s(\|\|?|&&)\s|[;&](\s|$)`)
+	shellOperator = regexp.MustCompile(`\s(\|\|?|&&)(\s|$)|[;&](\s|$)`)
 	noise         = regexp.MustCompile(`\s\d?[<>]+\s*\S+|'`) // redirections and quotes
 	firstLUN      = regexp.MustCompile(`luns = \{ \d+ = (".*?")`)
 )

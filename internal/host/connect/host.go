@@ -121,7 +121,7 @@ func (h *Host) checkExisting(key claim, p port, line addtarget.Line) error {
 		return errLeaving
 	case len(h.scsiHosts(p, line)) == 0, claimed && other.Path() != line.Path():
 		return fmt.Errorf("these IDs are logged in by another path, and Linux takes them once for each port; "+
-			"add initiator_ext=%016x to this line", line.Distinct().InitiatorExt)
+			"for a second path to the same disks, which needs multipath, add initiator_ext=%016x to this line", line.Distinct().InitiatorExt)
 	}
 	return nil
 }

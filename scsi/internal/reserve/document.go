@@ -81,7 +81,7 @@ func Decode(data []byte) (*Document, error) {
 		err = d.check()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the reservation document is damaged (%w); restore it, or remove it to drop the reservations", err)
+		return nil, fmt.Errorf("the reservation document is damaged (%w); restore it, or remove it to drop the reservations, after which a fenced host can write again", err)
 	}
 	return d, nil
 }
