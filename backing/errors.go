@@ -9,12 +9,14 @@ import (
 
 // Open and Identify return errors that match these, with the path in front.
 var (
-	// ErrMissing means that nothing is at the path.
-	ErrMissing = errors.New("no such file or device; check the path and that its volume is mounted, or give a size to create a new file")
+	// ErrMissing means that nothing is at the path, or that the device there has vanished.
+	ErrMissing = errors.New("no such file or device; check the path and that its volume is mounted, or give a size to create a new, blank file")
 	// ErrBusy means that the kernel or another program holds the device.
-	ErrBusy = errors.New("in use; unmount it, or take it out of its LVM, RAID, multipath or swap set (lsblk shows which)")
-	// ErrLocked means that the store is already open, here or in another process.
-	ErrLocked = errors.New("already served, or locked by another program; list it only once, or stop that program (lslocks shows which)")
+	ErrBusy = errors.New("in use on this machine (lsblk shows by what); if it is the right device, unmount it, " +
+		"or deactivate the LVM volumes, RAID array, multipath map or swap on it, and remove or wipe nothing: they may be a host's data")
+	// ErrLocked means that the store is already open, here or in another process, such as QEMU.
+	ErrLocked = errors.New("already served, or locked by another program such as QEMU (fuser -v shows which); " +
+		"list it only once, or shut that program down if it should not have the disk")
 	// ErrPermission means that the store may not be opened in the way asked for.
 	ErrPermission = errors.New("permission denied; give this user access to it, or serve it read-only if it can only be read")
 	// ErrFileType means that the path names something that cannot hold a disk.
@@ -27,10 +29,11 @@ var (
 var (
 	// ErrTruncated means that the store was cut short while open. What lay beyond
 	// the cut fails until the store is opened again, even if the file grows back.
-	ErrTruncated = errors.New("cut short by another program; restore it, then reopen the disk")
+	ErrTruncated = errors.New("cut short by another program; restore it while no host uses it, then reopen the disk")
 	// ErrFlushFailed means that a flush or durable write has failed, now or earlier,
-	// so that completed writes may be lost. It lasts until the store is opened again.
-	ErrFlushFailed = errors.New("a flush failed and written data may be lost; repair the storage and check the data, then reopen the disk")
+	// while a cache held changes that may so be lost. It lasts until the store is
+	// opened again, and only then are reads sure to show what the medium holds.
+	ErrFlushFailed = errors.New("a flush failed and written data may be lost; repair the storage, and check the data from a host after you reopen the disk")
 )
 
 // MiscompareError fails an OpCompareAndWrite. It is the index of the first byte that differs.
@@ -65,6 +68,8 @@ func (f *file) ioError(err error) error {
 		return nil
 	case errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("%q: %w (%w)", f.path, syscall.ENOSPC, err)
+	case errors.Is(err, syscall.EPERM) && f.medium == onDevice:
+		return fmt.Errorf("%q: the device is write-protected: %w", f.path, syscall.EROFS)
 	case errors.Is(err, ErrTruncated) && f.medium == onDevice:
 		return fmt.Errorf("%q: the device has vanished, or was %w", f.path, err)
 	}

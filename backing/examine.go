@@ -54,6 +54,9 @@ func examineExisting(path string, st fs.FileInfo, opts Options) (Info, error) {
 		return Info{}, err
 	}
 	size, err := f.measure()
+	if err == nil && f.medium == onDevice {
+		err = f.device.present(size)
+	}
 	if err != nil {
 		return Info{}, err
 	}
@@ -78,6 +81,9 @@ func examineNew(path string, opts Options) (Info, error) {
 	info := Info{ReadOnly: opts.ReadOnly, LogicalBlock: sector}
 	if opts.Direct == DirectOn && mediumOf(uint32(volume.Type)) != onMemory {
 		info.LogicalBlock = int(cmp.Or(sysfsDevice(sysfs, st.Dev).disk().number("queue/logical_block_size"), commonBlock))
+	}
+	if err := info.limitBlock(opts.Direct == DirectOn); err != nil {
+		return Info{}, err
 	}
 	describeVolume(&info, &st, &volume)
 	info.normalize()

@@ -1,12 +1,10 @@
 package backing
 
 import (
-	"errors"
 	"math"
 	"os"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,6 +36,10 @@ type progress struct {
 	lane  *lane // while it is in the ring
 	moved int   // bytes of Data transferred
 	stage stage
+	// started is the store's history at Submit.
+	started history
+	// writeErr is the error of a failed write, kept while a round learns whether more has failed.
+	writeErr error
 }
 
 // medium is what a file store rests on.
@@ -60,7 +62,10 @@ type file struct {
 	// for the disk, and pollers lseek on fd.
 	sideFD int
 	medium medium
+	device device
 	direct bool
+	// readOnly is how fd was opened. Info.ReadOnly also follows a device's write protection.
+	readOnly bool
 	// ext4 is set for a file system that io_uring never asks for a buffered write on the caller's thread.
 	ext4 bool
 
@@ -70,6 +75,7 @@ type file struct {
 	cache  pageCache
 
 	flusher   flusher
+	exposure  exposure
 	transfers *workers
 	ranges    *workers
 
@@ -78,7 +84,8 @@ type file struct {
 }
 
 func newFile(path string, fd int, opts Options) *file {
-	f := &file{path: path, fd: fd, sideFD: -1}
+	f := &file{path: path, fd: fd, sideFD: -1, readOnly: opts.ReadOnly}
+	f.exposure.unflushed.Store(true)
 	f.intact.Store(math.MaxInt64)
 	f.flusher.onFailure = opts.OnFlushFailure
 	if opts.FlushFailed {
@@ -94,12 +101,12 @@ func newFile(path string, fd int, opts Options) *file {
 func (f *file) Info() Info { return *f.info.Load() }
 
 func (f *file) Submit(q *Queue, r *Request) bool {
-	info := f.info.Load()
-	if r.Err = info.check(f, r); r.Err != nil {
+	r.Err = f.info.Load().check(f, r)
+	if r.Err != nil {
 		return true
 	}
-	r.progress = progress{queue: q, file: f}
-	if !f.start(r, info) {
+	r.progress = progress{queue: q, file: f, started: f.exposure.now()}
+	if !f.start(r) {
 		return false
 	}
 	r.progress = progress{}
@@ -107,11 +114,11 @@ func (f *file) Submit(q *Queue, r *Request) bool {
 }
 
 // start, like every method that takes a request on, reports whether it is complete.
-func (f *file) start(r *Request, info *Info) bool {
+func (f *file) start(r *Request) bool {
 	switch {
-	case info.ReadOnly && r.Op == OpFlush:
+	case f.readOnly && r.Op == OpFlush:
 		return !f.flusher.broken.Load() || f.flusher.refuse(r)
-	case info.ReadOnly:
+	case f.readOnly:
 		return f.startIO(r)
 	case r.Op == OpFlush, r.Op == OpRead && r.Durable:
 		return f.flush(r)
@@ -167,6 +174,7 @@ func (f *file) advance(r *Request) bool {
 	case stageSync:
 		return f.endRound(r)
 	case stageSynced:
+		r.Err = r.writeErr
 		return r.Op != OpRead || f.startIO(r)
 	default:
 		return true
@@ -175,17 +183,18 @@ func (f *file) advance(r *Request) bool {
 
 // endIO sees to the durability of an operation that has ended.
 func (f *file) endIO(r *Request) bool {
-	if !r.Durable || !r.Op.changes() {
+	if !r.Op.changes() {
 		return true
 	}
+	f.noteChange(r)
 	switch {
+	case !r.Durable:
 	case r.Err == nil && f.writeFlags(r) == 0:
 		return f.flush(r)
 	case r.Err == nil:
 		return !f.flusher.broken.Load() || f.flusher.refuse(r)
-	case r.Op == OpWrite && !errors.Is(r.Err, syscall.ENOSPC) && !errors.Is(r.Err, ErrTruncated):
-		f.flusher.fail(r.Err)
-		return f.flusher.refuse(r)
+	case r.Op == OpWrite:
+		return f.durableWriteFailed(r)
 	}
 	return true
 }
@@ -223,11 +232,8 @@ func (f *file) Close() error {
 	f.transfers.close()
 	f.ranges.close()
 	var err error
-	if !f.Info().ReadOnly {
-		if err := f.sync(); err != nil {
-			f.flusher.fail(err)
-		}
-		err = f.flusher.wait()
+	if !f.readOnly {
+		err = f.lastFlush()
 	}
 	if closeErr := f.closeDescriptors(); err == nil {
 		err = f.ioError(closeErr)

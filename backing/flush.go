@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -48,7 +49,38 @@ func (f *file) sync() error {
 	if f.syncsTwice() {
 		return f.ioError(cmp.Or(datasync(f.fd), datasync(f.sideFD)))
 	}
-	return f.ioError(datasync(f.syncFD()))
+	err := datasync(f.syncFD())
+	for f.poolIsFull(err) && f.device.mayGetSpace() {
+		time.Sleep(poolRetry)
+		err = datasync(f.syncFD())
+	}
+	return f.ioError(err)
+}
+
+// flushNow runs a round on the caller's goroutine. No request may be in flight.
+func (f *file) flushNow() error {
+	f.exposure.beginRound()
+	err := f.sync()
+	f.judgeRound(err)
+	return err
+}
+
+// lastFlush returns an error unless all acknowledged changes are durable.
+func (f *file) lastFlush() error {
+	err := f.flushNow()
+	if failure := f.flusher.wait(); failure != nil {
+		f.dropCache()
+		return failure
+	}
+	if err != nil && f.exposure.unflushed.Load() {
+		return fmt.Errorf("written data is not yet durable: %w", err)
+	}
+	return nil
+}
+
+// dropCache has later reads come from the medium. Linux keeps the pages that it failed to write, as clean ones.
+func (f *file) dropCache() {
+	_ = unix.Fadvise(f.fd, 0, 0, unix.FADV_DONTNEED) // It fails only where there is no cache.
 }
 
 // flush makes r wait for a round that starts after now.
@@ -81,6 +113,7 @@ func (f *file) startRound(leader *Request) {
 	s.mu.Lock()
 	s.round = s.waiting.take()
 	s.mu.Unlock()
+	f.exposure.beginRound()
 	leader.stage = stageSync
 	f.dispatch(leader)
 }
@@ -88,17 +121,18 @@ func (f *file) startRound(leader *Request) {
 // endRound gives the leader's result to its followers and appoints the next leader.
 func (f *file) endRound(leader *Request) bool {
 	s, q := &f.flusher, leader.queue
-	if leader.Err != nil {
-		s.fail(leader.Err)
-	}
+	f.judgeRound(leader.Err)
 	s.mu.Lock()
 	followers, next := s.round.take(), s.waiting.pop()
 	s.led = next != nil
 	s.mu.Unlock()
 
-	broken := s.broken.Load()
+	broken, outcome := s.broken.Load(), stageSynced
+	if leader.Err != nil {
+		outcome = stageFailed
+	}
 	for r := followers.pop(); r != nil; r = followers.pop() {
-		r.stage = stageSynced
+		r.stage, r.Err = outcome, leader.Err
 		if !broken || s.refuse(r) {
 			q.handBack(r)
 		}
@@ -114,7 +148,7 @@ func (f *file) endRound(leader *Request) bool {
 	if broken {
 		return s.refuse(leader)
 	}
-	leader.stage = stageSynced
+	leader.stage = outcome
 	return f.advance(leader)
 }
 

@@ -2,6 +2,7 @@ package backing_test
 
 import (
 	"errors"
+	"math/rand/v2"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -148,6 +149,7 @@ func TestRemoteFlushTakesTheErrorOfEitherDescriptor(t *testing.T) {
 			s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, noRing)
 			descriptors := []int{backing.Descriptor(s), backing.AsRemote(s)}
 			must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
+			must(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Data: make([]byte, page)}))
 			_, restore := pipeAt(t, descriptors[which])
 			wantError(t, d.Do(s, &backing.Request{Op: backing.OpFlush}), backing.ErrFlushFailed)
 			restore()
@@ -170,4 +172,68 @@ func TestPlainWriteErrorDoesNotLast(t *testing.T) {
 	wantError(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Data: make([]byte, page)}), syscall.EBADF)
 	restore()
 	must(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Durable: true, Data: make([]byte, page)}))
+}
+
+// A failed flush lasts if, and only if, a change was made since the last good one.
+func TestFlushFailureLastsOnlyAfterAChange(t *testing.T) {
+	engines(t, func(t *testing.T, noRing bool) {
+		dir, d := diskDir(t), driver(t, 2, noRing)
+		for seed := range uint64(20) {
+			s, random := open(t, image(t, dir, 4*page), backing.Options{}), rand.New(rand.NewPCG(seed, 0))
+			exposed, lost := true, false // The store's last user may have left changes.
+			for step := 0; step < 12 && !lost; step++ {
+				r := backing.Request{Op: backing.OpFlush, Length: page, Data: make([]byte, page)}
+				switch choice := random.IntN(4); {
+				case choice == 0:
+					r.Op = []backing.Op{backing.OpWrite, backing.OpZero, backing.OpDiscard}[random.IntN(3)]
+					r.Durable = random.IntN(2) == 0
+					must(t, d.Do(s, &r))
+					exposed = !r.Durable
+				case choice == 1 || step == 0:
+					must(t, d.Do(s, &r))
+					exposed = false
+				default:
+					_, restore := swapInPipe(t, s)
+					follower := r
+					d.Start(s, 0, &r)
+					d.Start(s, 1, &follower)
+					d.Wait()
+					restore()
+					lost = exposed
+					for _, err := range []error{r.Err, follower.Err} {
+						if err == nil || errors.Is(err, backing.ErrFlushFailed) != lost {
+							t.Fatalf("seed %d, step %d: the flush gave %v, and data was at stake: %t", seed, step, err, lost)
+						}
+					}
+				}
+			}
+			if err := s.Close(); (err != nil) != lost {
+				t.Fatalf("seed %d: Close gave %v, and data was lost: %t", seed, err, lost)
+			}
+		}
+	})
+}
+
+// Linux may give a write's error to a flush that ends before the write does.
+func TestWriteOvertakenByAFailedFlush(t *testing.T) {
+	for _, durable := range []bool{false, true} {
+		s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, true)
+		must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
+		proceed := make(chan struct{})
+		backing.BeforeWork(s, func(flush bool) {
+			if !flush {
+				<-proceed
+			}
+		})
+		write := backing.Request{Op: backing.OpWrite, Durable: durable, Data: make([]byte, page)}
+		d.Start(s, 0, &write)
+		_, restore := swapInPipe(t, s)
+		wantError(t, d.Do(s, &backing.Request{Op: backing.OpFlush}), syscall.EINVAL)
+		restore()
+		close(proceed)
+		if d.Wait(); durable {
+			wantError(t, write.Err, backing.ErrFlushFailed)
+		}
+		wantBroken(t, d, s)
+	}
 }

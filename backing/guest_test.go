@@ -5,7 +5,6 @@ package backing_test
 import (
 	"flag"
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -76,7 +75,9 @@ func (m *mapping) do(verb string, args ...string) {
 }
 
 func (m *mapping) load(table string) {
-	m.do("load", "--table", table)
+	file := filepath.Join(m.t.TempDir(), "table")
+	lab.Write(m.t, file, table+"\n")
+	m.do("load", file)
 	m.do("resume", "--nolockfs")
 }
 
@@ -111,18 +112,7 @@ func TestDeviceOpensRightAfterClose(t *testing.T) {
 }
 
 func TestDeviceGeometry(t *testing.T) {
-	lab.Run(t, "modprobe", "--first-time", "scsi_debug", "dev_size_mb=8", "physblk_exp=3")
-	t.Cleanup(func() { lab.Try(t, "modprobe", "-r", "scsi_debug") })
-	var device string
-	eventually(t, func() bool {
-		disks, _ := filepath.Glob("/sys/bus/pseudo/drivers/scsi_debug/adapter*/host*/target*/*/block/*")
-		if len(disks) == 0 {
-			return false
-		}
-		device = "/dev/" + filepath.Base(disks[0])
-		f, err := os.Open(device)
-		return err == nil && f.Close() == nil
-	})
+	device := scsiDisk(t, "physblk_exp=3").path()
 	info := open(t, device, backing.Options{}).Info()
 	if info.Size != 8*mib || info.LogicalBlock != 512 || info.PhysicalBlock != 4096 || info.Features != backing.CanZero {
 		t.Errorf("a thick disk with 4096-byte physical blocks gives %+v", info)
@@ -203,6 +193,7 @@ func TestLostWriteback(t *testing.T) {
 		for _, direct := range []backing.DirectMode{backing.DirectOff, backing.DirectOn} {
 			m, d := newMapping(t, mib), driver(t, 3, noRing)
 			s := open(t, m.path, backing.Options{Direct: direct})
+			must(t, writePage(t, d, s, mib-page, false))
 			m.load(fmt.Sprintf("0 %d error", m.sectors))
 			requests := make([]backing.Request, 9)
 			for i := range requests {

@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,11 +24,6 @@ const (
 	DirectOff
 )
 
-const (
-	defaultLockWait = 2 * time.Second
-	lockRetry       = 10 * time.Millisecond
-)
-
 // Options configures Open.
 type Options struct {
 	// ReadOnly refuses changes. Several read-only stores may share a regular file.
@@ -42,9 +36,9 @@ type Options struct {
 	GrowTo int64
 	// FlushFailed opens the store as if a flush had failed; see ErrFlushFailed.
 	FlushFailed bool
-	// OnFlushFailure is called once, on a goroutine of its own, when a flush or a
-	// durable write first fails. It may block, but must not close the store: no
-	// request reports the failure until it has returned.
+	// OnFlushFailure is called once, on a goroutine of its own, when ErrFlushFailed
+	// first arises, which may be during Open or Close. It may block, but must not
+	// close the store: no request reports the failure until it has returned.
 	OnFlushFailure func(error)
 	// LockWait is how long to wait for a store that is in use, as it is while the
 	// last writes of a killed process drain. 0 means two seconds; less means no wait,
@@ -83,6 +77,14 @@ func Open(path string, opts Options) (Store, error) {
 		_ = f.closeDescriptors() // nothing was written
 		return nil, err
 	}
+	switch {
+	case opts.FlushFailed:
+		f.dropCache()
+	case !f.readOnly && (f.direct || f.medium == onDevice):
+		// From here on we know whether a failure can lose data. A buffered file waits
+		// for its first flush, since whoever made it may have left much to write.
+		_ = f.flushNow() // If that lost data, requests report it.
+	}
 	return f, nil
 }
 
@@ -113,66 +115,6 @@ func (o Options) accessMode() int {
 		return unix.O_RDONLY
 	}
 	return unix.O_RDWR
-}
-
-// claim opens and locks path, trying again while it is in use.
-func claim(path string, st fs.FileInfo, opts Options) (int, error) {
-	deadline := time.Now().Add(max(cmp.Or(opts.LockWait, defaultLockWait), closedDevices.lingering(st)))
-	for {
-		fd, err := tryClaim(path, isBlockDevice(st), opts)
-		if !errors.Is(err, ErrBusy) && !errors.Is(err, ErrLocked) || !time.Now().Before(deadline) {
-			return fd, err
-		}
-		time.Sleep(lockRetry)
-	}
-}
-
-func tryClaim(path string, device bool, opts Options) (int, error) {
-	flags, how := opts.accessMode(), unix.LOCK_EX
-	if opts.ReadOnly {
-		how = unix.LOCK_SH
-	}
-	if device {
-		flags |= unix.O_EXCL
-	} else if loop := busyLoopOn(path); loop != "" {
-		return -1, fmt.Errorf("attached to %s, which is %w", loop, ErrBusy)
-	}
-	fd, err := openFD(path, flags)
-	if errors.Is(err, syscall.EBUSY) || errors.Is(err, syscall.ETXTBSY) {
-		return -1, whyBusy(path)
-	}
-	if err != nil {
-		return -1, err
-	}
-	if err := lock(fd, how); err != nil {
-		_ = unix.Close(fd)
-		return -1, err
-	}
-	return fd, nil
-}
-
-func lock(fd, how int) error {
-	err := uninterrupted(func() error { return unix.Flock(fd, how|unix.LOCK_NB) })
-	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return ErrLocked
-	}
-	if err != nil {
-		return fmt.Errorf("cannot be locked: %w; use a file system that has flock", err)
-	}
-	return nil
-}
-
-// whyBusy tells a device that is served, and so locked, from one that is mounted.
-func whyBusy(path string) error {
-	fd, err := openFD(path, unix.O_RDONLY)
-	if err != nil {
-		return ErrBusy
-	}
-	defer func() { _ = unix.Close(fd) }()
-	if errors.Is(lock(fd, unix.LOCK_EX), ErrLocked) {
-		return ErrLocked
-	}
-	return ErrBusy
 }
 
 // reopen opens the file of fd once more, with a position and error state of its own.

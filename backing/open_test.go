@@ -164,7 +164,7 @@ func TestCreateAndGrow(t *testing.T) {
 }
 
 func TestLocks(t *testing.T) {
-	path, readOnly := image(t, t.TempDir(), page), backing.Options{ReadOnly: true}
+	path := image(t, t.TempDir(), page)
 	must(t, os.Link(path, path+".link"))
 	writer := open(t, path, backing.Options{})
 	refused(t, path+".link", backing.Options{}, backing.ErrLocked)
@@ -264,5 +264,14 @@ func TestIdentifyFile(t *testing.T) {
 	}
 	if id := identify(t, image(t, memoryDir(t), page)); id.Fingerprint != "" {
 		t.Errorf("a file in memory has the fingerprint %q", id.Fingerprint)
+	}
+}
+
+// The LVM or RAID set on a device may be a host's own, and a check before the reopen reads the cache.
+func TestAdviceDoesNoHarm(t *testing.T) {
+	for err, words := range map[error]string{backing.ErrBusy: "deactivate", backing.ErrFlushFailed: "after you reopen"} {
+		if text := err.Error(); !strings.Contains(text, words) || strings.Contains(text, "take it out") {
+			t.Errorf("%q does not say %q", text, words)
+		}
 	}
 }

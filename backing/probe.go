@@ -54,15 +54,34 @@ func (f *file) describe(device bool, opts Options) (Info, error) {
 	default:
 		err = errReplaced
 	}
+	if err == nil {
+		err = info.limitBlock(f.direct)
+	}
 	if err != nil {
 		return Info{}, err
 	}
 	if !f.direct && f.medium != onMemory {
 		info.Features |= CanPrefetch
 	}
+	f.device.features = info.Features
 	info.normalize()
 	return info, nil
 }
+
+// limitBlock sees to a store whose blocks are larger than any that hosts can use.
+// The page cache can make up for that, in reads and writes.
+func (i *Info) limitBlock(direct bool) error {
+	switch {
+	case i.LogicalBlock <= commonBlock:
+	case direct:
+		return fmt.Errorf("direct I/O needs blocks of %d bytes here, and hosts use at most %d; %s", i.LogicalBlock, commonBlock, turnDirectOff)
+	default:
+		i.LogicalBlock, i.Features = commonBlock, 0
+	}
+	return nil
+}
+
+const turnDirectOff = `set direct = "off" in its [[disk]] table`
 
 // normalize makes what the system has said meet the promises of Info.
 func (i *Info) normalize() {
@@ -83,26 +102,10 @@ func addFlag(fd, flag int) error {
 
 func (f *file) goDirect() error {
 	if err := addFlag(f.fd, unix.O_DIRECT); err != nil {
-		return fmt.Errorf("direct I/O is refused: %w; turn it off for this disk", err)
+		return fmt.Errorf("direct I/O is refused: %w; %s", err, turnDirectOff)
 	}
 	f.direct = true
 	return nil
-}
-
-func (f *file) probeDevice(info *Info, st *unix.Stat_t, opts Options) error {
-	f.medium = onDevice
-	var logical, physical, readOnly int32
-	if err := errors.Join(ioctl(f.fd, unix.BLKSSZGET, &logical), ioctl(f.fd, unix.BLKPBSZGET, &physical),
-		ioctl(f.fd, unix.BLKROGET, &readOnly)); err != nil {
-		return fmt.Errorf("read the device's block sizes: %q", err.Error())
-	}
-	info.ReadOnly = info.ReadOnly || readOnly != 0
-	info.LogicalBlock, info.PhysicalBlock = int(logical), int(physical)
-	describeDevice(info, sysfsDevice(sysfs, st.Rdev), unix.Major(st.Rdev) == loopMajor)
-	if opts.Direct == DirectOff {
-		return nil
-	}
-	return f.goDirect()
 }
 
 // describeDevice adds what sysfs says of a disk or partition.
@@ -111,9 +114,7 @@ func describeDevice(info *Info, device sysDir, loop bool) {
 	// so 0 here, if the parts of a stacked device do not line up with each other.
 	disk := device.disk()
 	info.AlignmentOffset = int(device.number("alignment_offset"))
-	info.MinimumIO = int(disk.number("queue/minimum_io_size"))
-	info.OptimalIO = int(disk.number("queue/optimal_io_size"))
-	info.MaxTransfer = int64(disk.number("queue/max_hw_sectors_kb")) << 10
+	describeTransfers(info, disk)
 	info.MaxZero = int64(disk.number("queue/write_zeroes_max_bytes"))
 	info.MaxDiscard = int64(disk.number("queue/discard_max_bytes"))
 	info.Rotational = disk.number("queue/rotational") == 1
@@ -130,6 +131,12 @@ func describeDevice(info *Info, device sysDir, loop bool) {
 	if loop && info.MaxZero > 0 {
 		info.Features |= DiscardZeroes
 	}
+}
+
+func describeTransfers(info *Info, disk sysDir) {
+	info.MinimumIO = int(disk.number("queue/minimum_io_size"))
+	info.OptimalIO = int(disk.number("queue/optimal_io_size"))
+	info.MaxTransfer = int64(disk.number("queue/max_hw_sectors_kb")) << 10
 }
 
 func (f *file) probeRegular(info *Info, st *unix.Stat_t, opts Options) error {

@@ -73,6 +73,7 @@ func (f *file) discard(offset, length int64) error {
 }
 
 func (f *file) discardBlocks(offset, length int64) error {
+	defer f.device.noteDiscard()
 	return ioctl(f.fd, unix.BLKDISCARD, &[2]int64{offset, length})
 }
 

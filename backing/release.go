@@ -12,7 +12,7 @@ import (
 // release gives up the store's lock and claim, once its I/O has ended. Closing fd would
 // not be enough: io_uring holds the open file for a moment after it reports a completion.
 func (f *file) release() {
-	_ = unix.Flock(f.fd, unix.LOCK_UN) // closing does the same, if later
+	unlock(f.fd)
 	var st unix.Stat_t
 	if unix.Fstat(f.fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFBLK {
 		closedDevices.add(deviceNumber(st.Rdev))

@@ -59,13 +59,15 @@ func (f *file) measure() (int64, error) {
 		err := ioctl(f.fd, unix.BLKGETSIZE64, &size)
 		return size, err
 	}
-	var st unix.Stat_t
-	err := unix.Fstat(f.fd, &st)
-	return st.Size, err
+	// Asked for the times too, as fstat does, NFS would first write out all cached data.
+	var st unix.Statx_t
+	err := unix.Statx(f.fd, "", unix.AT_EMPTY_PATH, unix.STATX_SIZE, &st)
+	return int64(st.Size), err
 }
 
-// Refresh follows a file that grew, and a device that was resized either way.
-// A file that shrank keeps its size, and gives ErrTruncated.
+// Refresh follows a file that grew, and a device that was resized either way or
+// write-protected. A file that shrank keeps its size, and gives ErrTruncated. A
+// device that has vanished gives ErrMissing.
 func (f *file) Refresh() (Info, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -78,6 +80,9 @@ func (f *file) refreshLocked() (Info, error) {
 		return info, os.ErrClosed
 	}
 	size, err := f.measure()
+	if err == nil && f.medium == onDevice {
+		err = f.refreshDevice(&info, size)
+	}
 	if err != nil {
 		return info, f.ioError(err)
 	}
@@ -101,7 +106,8 @@ func (f *file) Grow(size int64) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	info, err := f.refreshLocked()
-	if err != nil && !errors.Is(err, ErrEmpty) || info.Size >= roundDown(size, info.LogicalBlock) {
+	emptyFile := errors.Is(err, ErrEmpty) && f.medium != onDevice
+	if err != nil && !emptyFile || info.Size >= roundDown(size, info.LogicalBlock) {
 		return err
 	}
 	if f.medium == onDevice || info.ReadOnly {

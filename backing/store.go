@@ -124,7 +124,8 @@ type Info struct {
 type Store interface {
 	// Info returns what was true at opening or at the last Refresh.
 	Info() Info
-	// Refresh reads the size again. It may block.
+	// Refresh reads the size again. Its error matches ErrMissing if the store has
+	// vanished. It may block.
 	Refresh() (Info, error)
 	// Submit starts r and never blocks; only the goroutine that owns q calls it
 	// with q. It returns true if r is already complete, and then Done is not

@@ -3,6 +3,7 @@ package backing
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -66,5 +67,19 @@ func TestDeviceFeatures(t *testing.T) {
 		if info.Features != c.want {
 			t.Errorf("%+v gives %06b", c, info.Features)
 		}
+	}
+}
+
+// No kernel that the tests boot has such a store. OpenZFS 2.3 gives its record size as the unit of direct I/O.
+func TestLargeBlocksGetAdviceThatWorks(t *testing.T) {
+	large := Info{LogicalBlock: 128 << 10, PhysicalBlock: 128 << 10, Features: CanZero | CanDiscard}
+	if err := large.limitBlock(true); err == nil || !strings.Contains(err.Error(), `direct = "off"`) {
+		t.Errorf("direct I/O gives %v", err)
+	}
+	if err := large.limitBlock(false); err != nil || large != (Info{LogicalBlock: 4096, PhysicalBlock: 128 << 10}) {
+		t.Errorf("buffered I/O gives %+v, %v", large, err)
+	}
+	if err := (&Info{LogicalBlock: 4096}).limitBlock(true); err != nil {
+		t.Error(err)
 	}
 }

@@ -67,6 +67,9 @@ func (f *file) ringResult(r *Request, result int) bool {
 		// The ring gave up, as it does when it cannot start a thread.
 		f.transfers.submit(r)
 		return false
+	case r.stage == stageSync && errno == syscall.ENOSPC && f.poolIsFull(errno):
+		f.transfers.submit(r) // a worker may wait for the pool
+		return false
 	case r.stage == stageSync:
 		if errno != 0 {
 			r.Err = f.ioError(errno)

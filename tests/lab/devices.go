@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -138,4 +139,18 @@ func Freeze(t testing.TB, dir string) (thaw func()) {
 	thaw = sync.OnceFunc(func() { Must(t, errors.Join(unix.IoctlSetInt(int(f.Fd()), fiThaw, 0), f.Close())) })
 	t.Cleanup(thaw)
 	return thaw
+}
+
+// DeviceOffset returns where on its device a file system with 4 KiB blocks keeps a byte of a file.
+func DeviceOffset(t testing.TB, path string, offset int64) int64 {
+	t.Helper()
+	const fibmap, blockSize = 1, 4 * KiB
+	f, err := os.Open(path)
+	Must(t, err)
+	defer f.Close()
+	block := int32(offset / blockSize)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, f.Fd(), fibmap, uintptr(unsafe.Pointer(&block))); errno != 0 || block == 0 {
+		t.Fatalf("byte %d of %s has no block (%v)", offset, path, errno)
+	}
+	return int64(block)*blockSize + offset%blockSize
 }
