@@ -115,7 +115,8 @@ func FromFields(fields []string) (f Figure, err error) {
 		return f, fmt.Errorf("%q is not a figure of a known row", fields)
 	}
 	f = Figure{Row: fields[0], Job: fields[1], Unit: fields[4]}
-	if f.Value, err = parseNumber(fields[2]); err == nil && fields[3] != "-" {
+	f.Value, err = parseNumber(fields[2])
+	if err == nil && fields[3] != "-" {
 		f.Peer, err = parseNumber(fields[3])
 	}
 	return f, err

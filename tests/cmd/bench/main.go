@@ -21,20 +21,31 @@ func main() {
 	save := flag.Bool("save", true, "record the figures")
 	docs := flag.String("docs", "docs", "the `folder` of the performance page")
 	from := flag.String("from", "", "measure nothing, and take the figures from this `file` of earlier output")
+	redraw := flag.Bool("redraw", false, "measure nothing, and write the page and the chart again from the recorded figures")
 	flag.Parse()
-	figures, err := collect(choice, *from)
-	if len(figures) > 0 { // Those taken before a failure are good.
-		printTable(figures)
-		if *save {
-			err = errors.Join(err, record(*docs, figures, describeMachine(choice.Scale)))
-		}
-	} else if err == nil {
-		err = fmt.Errorf("no figure was taken; check the choice of jobs and rows, which are %s", rowNames())
+	var err error
+	if *redraw {
+		err = record(*docs, nil, "")
+	} else {
+		err = run(choice, *from, *docs, *save)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+}
+
+func run(choice *figure.Choice, from, docs string, save bool) error {
+	figures, err := collect(choice, from)
+	if len(figures) > 0 { // Those taken before a failure are good.
+		printTable(figures)
+		if save {
+			err = errors.Join(err, record(docs, figures, describeMachine(choice.Scale)))
+		}
+	} else if err == nil {
+		err = fmt.Errorf("no figure was taken; check the choice of jobs and rows, which are %s", rowNames())
+	}
+	return err
 }
 
 func rowNames() string {
@@ -105,7 +116,8 @@ func printTable(figures []figure.Figure) {
 	fmt.Printf("\n%s\n", figure.Heading())
 	short := 0
 	for _, r := range merge(nil, figures, "") {
-		if fmt.Println(r.Line()); r.Short() {
+		fmt.Println(r.Line())
+		if r.Short() {
 			short++
 		}
 	}

@@ -22,7 +22,8 @@ const (
 	endMark   = "<!-- to here -->\n"
 )
 
-var columns = []string{"row", "job", "value", "peer", "unit", "machine"}
+// columns are those of the CSV file. The three before the last follow from the others, and are not read back.
+var columns = []string{"row", "job", "value", "peer", "unit", "ratio", "goal", "verdict", "machine"}
 
 // result is a figure and where it was taken.
 type result struct {
@@ -64,9 +65,9 @@ func record(docs string, figures []figure.Figure, machine string) error {
 		return fmt.Errorf("%s.md lacks the lines %q and %q", base, beginMark, endMark)
 	}
 	return errors.Join(
-		writeResults(base+".csv", results),
+		os.WriteFile(base+".csv", csvText(results), 0o644),
 		os.WriteFile(base+".svg", []byte(chart(results)), 0o644),
-		os.WriteFile(base+".md", []byte(before+beginMark+table(results)+endMark+after), 0o644),
+		os.WriteFile(base+".md", []byte(before+beginMark+summary(results)+endMark+after), 0o644),
 	)
 }
 
@@ -105,36 +106,13 @@ func readResults(path string) (results []result, _ error) {
 	return results, nil
 }
 
-func writeResults(path string, results []result) error {
+func csvText(results []result) []byte {
 	lines := [][]string{columns}
 	for _, r := range results {
-		lines = append(lines, append(r.Fields(), r.machine))
+		c := r.Cells()
+		lines = append(lines, append(r.Fields(), c.Ratio, c.Goal, c.Verdict, r.machine))
 	}
 	var text bytes.Buffer
-	if err := csv.NewWriter(&text).WriteAll(lines); err != nil {
-		return err
-	}
-	return os.WriteFile(path, text.Bytes(), 0o644)
-}
-
-func table(results []result) string {
-	var b strings.Builder
-	b.WriteString("![The ratios of the table below, each beside its goal](performance.svg)\n\n")
-	b.WriteString("| Row | Job | Figure | Beside | Unit | Ratio | Goal | |\n|---|---|--:|--:|---|--:|--:|---|\n")
-	var machines []string
-	for i, r := range results {
-		row, c := "", r.Cells()
-		if i == 0 || results[i-1].Row != r.Row {
-			row = "`" + r.Row + "`"
-		}
-		if r.Short() {
-			c.Verdict = "**" + c.Verdict + "**"
-		}
-		fmt.Fprintf(&b, "| %s |\n", strings.Join([]string{row, r.Job, c.Value, c.Peer, r.Unit, c.Ratio, c.Goal, c.Verdict}, " | "))
-		if !slices.Contains(machines, r.machine) {
-			machines = append(machines, r.machine)
-		}
-	}
-	fmt.Fprintf(&b, "\nMeasured on: %s. [performance.csv](performance.csv) holds the data.\n", strings.Join(machines, "; "))
-	return b.String()
+	_ = csv.NewWriter(&text).WriteAll(lines) // A buffer takes everything.
+	return text.Bytes()
 }
