@@ -21,7 +21,8 @@ import (
 	"github.com/srptd/srptd/srp/wire"
 )
 
-// benchExtension is "srptdbch", the initiator_ext of a load that stands aside.
+// benchExtension is the initiator_ext that bench uses while this machine's kernel is
+// logged in to the same target. Its bytes spell "srptdbch".
 const benchExtension = 0x7372707464626368
 
 type benchFlags struct {
@@ -67,9 +68,10 @@ It finds the target's IDs as srptd probe does.`,
 	return cmd
 }
 
-// complete reads the flags that are text.
+// complete parses the flags that pflag keeps as strings, and checks the job.
 func (f *benchFlags) complete(target *probe.Options) (err error) {
-	if f.job.BlockSize, err = strconv.Atoi(f.blockSize); err != nil {
+	f.job.BlockSize, err = strconv.Atoi(f.blockSize)
+	if err != nil {
 		size, err := config.ParseSize(f.blockSize)
 		if err != nil {
 			return fmt.Errorf("--block-size: %w", err)
@@ -77,7 +79,8 @@ func (f *benchFlags) complete(target *probe.Options) (err error) {
 		f.job.BlockSize = int(size)
 	}
 	if f.extension != "" {
-		if target.Line.InitiatorExt, err = strconv.ParseUint(strings.TrimPrefix(strings.ToLower(f.extension), "0x"), 16, 64); err != nil {
+		target.Line.InitiatorExt, err = strconv.ParseUint(strings.TrimPrefix(strings.ToLower(f.extension), "0x"), 16, 64)
+		if err != nil {
 			return fmt.Errorf("--initiator-ext: %q is not a number of up to 16 hex digits", f.extension)
 		}
 	}
@@ -88,7 +91,7 @@ func (f *benchFlags) complete(target *probe.Options) (err error) {
 func (f *benchFlags) run(cmd *cobra.Command, target probe.Options, named bool, daemon *admin.Client) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, stop) // A second interrupt does not wait for the target.
+	context.AfterFunc(ctx, stop) // This restores the default action, so a second interrupt exits at once.
 	lookUp, cancel := context.WithTimeout(ctx, f.timeout)
 	defer cancel()
 	extension := target.Line.InitiatorExt
@@ -99,7 +102,7 @@ func (f *benchFlags) run(cmd *cobra.Command, target probe.Options, named bool, d
 	advice := "`srptd probe` says why"
 	switch {
 	case f.extension != "":
-	case target.HostLoggedIn: // Under the kernel's ID it would take unit attentions that are meant for the kernel.
+	case target.HostLoggedIn: // With the kernel's initiator ID, bench would use up unit attentions that the kernel must see.
 		extension, advice = benchExtension, "this machine is logged in already, so give an --initiator-ext that the target admits and the kernel does not use"
 	default:
 		extension = target.Line.InitiatorExt

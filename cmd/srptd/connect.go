@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	"github.com/srptd/srptd/internal/daemon/spool"
 	"github.com/srptd/srptd/internal/host/addtarget"
@@ -61,7 +62,7 @@ func readLogins(args []string, file string, stdin io.Reader) (lines []addtarget.
 		lines, err = addtarget.Read(strings.NewReader(joinLoginArguments(args)))
 	case file != "" && file != "-":
 		lines, err = connect.ReadFile(file)
-	case len(args) == 0 && file == "" && readsKeyboard(stdin):
+	case len(args) == 0 && file == "" && readsKeyboard(stdin): // Say what is missing, and do not wait for typing.
 	default:
 		lines, err = addtarget.Read(stdin)
 	}
@@ -71,19 +72,15 @@ func readLogins(args []string, file string, stdin io.Reader) (lines []addtarget.
 	return lines, err
 }
 
-// joinLoginArguments gives each argument a line, but mends one that the shell
-// split at a space after a comma.
+// joinLoginArguments puts each argument on a line of its own. One that ends in a comma
+// is joined to the next, since the shell splits an unquoted "id_ext=1, ioc_guid=2".
 func joinLoginArguments(args []string) string {
 	return strings.ReplaceAll(strings.Join(args, "\n"), ",\n", ",")
 }
 
 func readsKeyboard(r io.Reader) bool {
 	f, ok := r.(*os.File)
-	if !ok {
-		return false
-	}
-	_, err := unix.IoctlGetTermios(int(f.Fd()), unix.TCGETS)
-	return err == nil
+	return ok && term.IsTerminal(int(f.Fd()))
 }
 
 func loginAll(ctx context.Context, w io.Writer, host *connect.Host, lines []addtarget.Line) error {

@@ -101,7 +101,7 @@ func describeDiscovered(targets []dm.Target) []discoveredTarget {
 func discoveredLine(t dm.Target) addtarget.Line {
 	const (
 		defaultIOClass = 0x0100
-		linuxIUSize    = 8260 // what Linux asks for unless capped; it does not retry with less
+		linuxIUSize    = 8260 // the command size that Linux asks for; a target that takes less would refuse the login
 	)
 	var options []string
 	if t.IOClass != defaultIOClass {

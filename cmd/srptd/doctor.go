@@ -31,6 +31,7 @@ Run it as the daemon's user. It exits with status 3 if a check fails.`,
 		if file != "" && len(paths) > 0 {
 			return badInput(errors.New("give --config or paths, not both"))
 		}
+		// A file that is named says where its own daemon listens.
 		daemon := client()
 		if cfg, err := config.Load(file); file != "" && err == nil && !cmd.Flags().Changed("socket") {
 			daemon = admin.NewClient(cfg.Socket)
@@ -48,6 +49,8 @@ Run it as the daemon's user. It exits with status 3 if a check fails.`,
 	return cmd
 }
 
+// doctorSubject chooses what to check the machine against: the paths, or else the named
+// file, the running daemon's file, the default file or the defaults, in that order.
 func doctorSubject(ctx context.Context, daemon *admin.Client, file string, paths []string) (subject doctor.Subject, err error) {
 	ctx, cancel := context.WithTimeout(ctx, statusWait)
 	defer cancel()

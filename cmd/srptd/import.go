@@ -31,7 +31,8 @@ since neither file records the target's GUID or port.`,
 	cmd.Flags().Uint16Var(&opts.Port, "port", 0, "the old target's rdma_cm_port, as a `NUMBER` (default the loaded target's)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if guid != "" {
-			if opts.GUID, err = config.ParseGUID(guid); err != nil {
+			opts.GUID, err = config.ParseGUID(guid)
+			if err != nil {
 				return badInput(fmt.Errorf("--guid: %w", err))
 			}
 		}

@@ -36,13 +36,15 @@ func (e exitError) Unwrap() error { return e.error }
 func badInput(err error) error { return exitError{err, exitBadInput} }
 
 func main() {
-	// Otherwise a crash would exit with the code for bad input, and not be restarted.
+	// By default Go ends a crash with status 2. That is our code for bad input, after
+	// which systemd does not restart the unit, so a crash must abort instead.
 	debug.SetTraceback("crash")
 	os.Exit(int(run()))
 }
 
 func run() exitCode {
 	root := newRootCommand()
+	// cobra calls this hook once it has accepted the command line, so an error before it is bad input.
 	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 	cmd, err := root.ExecuteC()
@@ -56,6 +58,7 @@ func run() exitCode {
 	if !parsed {
 		err = badInput(fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath()))
 	}
+	// The lines of a configuration error begin with file:line, for editors to jump to.
 	if _, located := errors.AsType[*config.Error](err); located {
 		fmt.Fprintln(stderr, err)
 	} else {

@@ -83,7 +83,7 @@ func (r *roff) commands(parent *cobra.Command) {
 			continue
 		}
 		r.command(cmd)
-		if cmd.Name() != "completion" { // The packages install its output.
+		if cmd.Name() != "completion" { // The packages install the completions, so its subcommands need no text.
 			r.commands(cmd)
 		}
 	}

@@ -69,7 +69,8 @@ func parseCall(args []string, whole bool) error {
 	}
 	for _, word := range rest {
 		name, isFlag := strings.CutPrefix(strings.Trim(word, "[]"), "--")
-		if name, _, _ = strings.Cut(name, "="); isFlag && cmd.Flag(name) == nil {
+		name, _, _ = strings.Cut(name, "=")
+		if isFlag && cmd.Flag(name) == nil {
 			return fmt.Errorf("%s has no flag %s", cmd.CommandPath(), word)
 		}
 	}

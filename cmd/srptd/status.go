@@ -8,7 +8,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// statusWait is generous, since status waits for no store.
+// statusWait is how long the daemon may take to answer. It never waits for a store
+// to do so, so a longer silence means that the daemon itself hangs.
 const statusWait = 30 * time.Second
 
 func newStatusCommand() *cobra.Command {

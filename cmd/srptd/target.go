@@ -27,7 +27,7 @@ type probeFlags struct {
 	timeout              time.Duration
 }
 
-// declare adds all but --profile.
+// declare adds the flags that probe and bench share. Only probe has --profile.
 func (f *probeFlags) declare(set *pflag.FlagSet) {
 	set.StringVar(&f.guid, "guid", "", "the target's ioc_guid, as `HEX16`")
 	set.StringVar(&f.idExt, "id-ext", "", "the target's id_ext, as `HEX16` (default as --guid)")
@@ -35,7 +35,8 @@ func (f *probeFlags) declare(set *pflag.FlagSet) {
 	set.DurationVar(&f.timeout, "timeout", 30*time.Second, "give up after this `TIME` without an answer")
 }
 
-// options also reports whether the user named the target's IDs.
+// options combines the flags with the target, which is an address or an add_target
+// line. named is true if either gave the target's id_ext and ioc_guid.
 func (f *probeFlags) options(target string) (opts probe.Options, named bool, err error) {
 	switch {
 	case strings.Contains(target, "\n"):
@@ -43,10 +44,12 @@ func (f *probeFlags) options(target string) (opts probe.Options, named bool, err
 	case f.timeout <= 0:
 		return opts, false, errors.New("--timeout must be above zero, such as 10s")
 	}
-	if opts.Profile, err = initiator.ProfileNamed(f.profile); err != nil {
+	opts.Profile, err = initiator.ProfileNamed(f.profile)
+	if err != nil {
 		return opts, false, err
 	}
-	if opts.Line, named, err = probe.ParseTarget(target); err != nil {
+	opts.Line, named, err = probe.ParseTarget(target)
+	if err != nil {
 		return opts, false, err
 	}
 	opts.Dial = probe.Dialer(opts.Line)
@@ -63,16 +66,18 @@ func (f *probeFlags) options(target string) (opts probe.Options, named bool, err
 		return opts, false, fmt.Errorf("--guid: %w", err)
 	}
 	idExt, err := config.ParseGUID(cmp.Or(f.idExt, f.guid))
-	if zero := strings.Trim(strings.TrimPrefix(f.idExt, "0x"), "0:") == ""; err != nil && !zero {
+	// ParseGUID refuses zero, which is no GUID but is a valid id_ext.
+	zero := strings.Trim(strings.TrimPrefix(f.idExt, "0x"), "0:") == ""
+	if err != nil && !zero {
 		return opts, false, fmt.Errorf("--id-ext: %w", err)
 	}
 	opts.Line.IOCGUID, opts.Line.IDExt = uint64(guid), uint64(idExt)
 	return opts, true, nil
 }
 
-// identify finds the target's IDs, unless the user named them, and whether the
-// kernel uses it. It reports whether the local daemon is the target; if not, IDs
-// that it found are a guess.
+// identify completes opts. Unless the user named the target's IDs, it takes them from
+// the local daemon if that is the target (local is then true), and otherwise guesses
+// the local adapter's GUID. It also notes whether this machine's kernel is logged in.
 func identify(ctx context.Context, opts *probe.Options, named bool, daemon *admin.Client) (local bool, err error) {
 	served, _, local := askLocalDaemon(ctx, daemon, opts.Line)
 	switch {
@@ -80,7 +85,8 @@ func identify(ctx context.Context, opts *probe.Options, named bool, daemon *admi
 	case local:
 		opts.Line = served
 	default:
-		if opts.Line.IOCGUID, err = probe.AdapterGUID(ctx, opts.Dial); err != nil {
+		opts.Line.IOCGUID, err = probe.AdapterGUID(ctx, opts.Dial)
+		if err != nil {
 			return false, err
 		}
 		opts.Line.IDExt = opts.Line.IOCGUID
@@ -89,11 +95,12 @@ func identify(ctx context.Context, opts *probe.Options, named bool, daemon *admi
 	return local, nil
 }
 
-// askLocalDaemon returns the daemon's own line for a path, if it serves that path.
+// askLocalDaemon looks for a daemon on this machine that listens at the address of
+// path. If there is one, it returns its add_target line and its refused logins.
 func askLocalDaemon(ctx context.Context, daemon *admin.Client, path addtarget.Line) (_ addtarget.Line, _ []admin.Refusal, serves bool) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	status, _ := daemon.Status(ctx) // Most hosts run none.
+	status, _ := daemon.Status(ctx) // An error leaves it empty. Most hosts run no daemon.
 	for _, text := range status.AddTarget {
 		if line, err := addtarget.Parse(text); err == nil && line.Path() == path.Path() {
 			return line, status.Refusals, true

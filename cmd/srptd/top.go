@@ -14,7 +14,7 @@ import (
 	"github.com/srptd/srptd/internal/cli/top"
 )
 
-// leastInterval keeps top from loading the pollers, each of which answers every status.
+// leastInterval limits what top costs: each sample interrupts every poller for its counters.
 const leastInterval = 100 * time.Millisecond
 
 func newTopCommand() *cobra.Command {

@@ -6,9 +6,10 @@ import (
 	"github.com/srptd/srptd/internal/host/addtarget"
 )
 
-// Defaults returns the configuration to check for when there is no file. The
-// flags of a daemon, which may be nil, show in the addresses that it serves.
+// Defaults returns the configuration to check for when there is no file. If a
+// daemon runs, its --listen and --native are inferred from its add_target lines.
 func Defaults(daemon *admin.Status) (*config.Config, error) {
+	// Flags are valid only with a disk, so a placeholder is added here and removed below.
 	flags := config.Flags{Paths: []string{"null:"}, Size: "1MiB"}
 	if daemon != nil {
 		for _, text := range daemon.AddTarget {

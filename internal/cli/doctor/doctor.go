@@ -78,8 +78,8 @@ type exam struct {
 	Machine
 	Subject
 	Report
-	check Check
-	ports []port // All of the machine's.
+	check Check  // the one that is running
+	ports []port // all of the machine's, used or not
 }
 
 // Examine runs every check.
@@ -145,7 +145,7 @@ func quote(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-// editConfig is the fix for a setting.
+// editConfig is the fix for a fault that lies in the configuration or the flags.
 func (e *exam) editConfig() string {
 	if e.File == "" {
 		return "srptd serve --help"
@@ -155,7 +155,7 @@ func (e *exam) editConfig() string {
 
 func (e *exam) path(parts ...string) string { return filepath.Join(e.Root, filepath.Join(parts...)) }
 
-// read returns nothing for a file that cannot be read, as sysfs has many.
+// read returns a file's trimmed text, or "" on any error: many files in sysfs are absent or unreadable on healthy machines.
 func (e *exam) read(parts ...string) string {
 	data, _ := os.ReadFile(e.path(parts...))
 	return strings.TrimSpace(string(data))

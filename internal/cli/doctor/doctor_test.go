@@ -89,7 +89,8 @@ func (f *fake) examine() *Report {
 		"[target]\n%s\n[[disk]]\nname='a'\npath='/srv/a.img'\n%s\n[[host]]\nname='h'\nallow=['any']\nluns={0='a'}\n", f.target, f.disk))
 	if subject.FileErr != nil {
 		var err error
-		if subject.Config, err = Defaults(nil); err != nil {
+		subject.Config, err = Defaults(nil)
+		if err != nil {
 			f.Fatal(err)
 		}
 	}

@@ -24,7 +24,7 @@ const (
 func (e *exam) checkPermissions() {
 	before := len(e.Findings)
 	e.checkNodes()
-	if e.Daemon == nil { // A daemon that answers has both.
+	if e.Daemon == nil { // A daemon that is running has evidently been able to use both.
 		e.checkDirectory("the state directory", e.Config.StateDir)
 		e.checkDirectory("the socket's directory", filepath.Dir(e.Config.Socket))
 	}

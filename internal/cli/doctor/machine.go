@@ -14,7 +14,8 @@ import (
 
 // Machine is all that the checks can see.
 type Machine struct {
-	// Root comes before every path: those of sysfs, and those in the configuration.
+	// Root is "/", or in tests a directory that stands for it. It is put in front of
+	// every path, also those in the configuration.
 	Root string
 	UID  int
 	// Access is access(2), for the effective user.
@@ -22,8 +23,9 @@ type Machine struct {
 	// Usable names the devices that libibverbs has a driver for.
 	Usable     func() ([]string, error)
 	Interfaces func() ([]Interface, error)
-	Lockable   func() (int64, error)
-	// Ring says why io_uring cannot be used.
+	// Lockable returns how many bytes of memory this process may lock.
+	Lockable func() (int64, error)
+	// Ring returns nil if io_uring can be used, and otherwise why not.
 	Ring func() error
 }
 
@@ -72,7 +74,8 @@ func interfaces() ([]Interface, error) {
 	return all, nil
 }
 
-// ringError passes no parameters, which the kernel notices only if the call is allowed.
+// ringError calls io_uring_setup with a null pointer, so that no ring is made. A kernel
+// that allows the call gets as far as EFAULT; any other error says why it does not.
 func ringError() error {
 	if _, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 1, 0, 0); !errors.Is(errno, unix.EFAULT) {
 		return errno

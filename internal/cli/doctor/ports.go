@@ -13,6 +13,7 @@ import (
 	"github.com/srptd/srptd/internal/host/connect"
 )
 
+// fullMember is the bit of a partition key that is clear for a limited member.
 const fullMember config.PKey = 0x8000
 
 // port is an adapter's port, as sysfs shows it.
@@ -58,7 +59,8 @@ func (e *exam) checkPorts() {
 			e.add(Failure, e.editConfig(), "ports names %s, and this machine has %v", entry, e.ports)
 		}
 	}
-	// Many adapters have a port with no cable, so only a chosen port or the last one is missed.
+	// Many adapters have a port with no cable. So a port that is down is a failure only
+	// if the configuration names its ports, or if no other port works.
 	level := failureIf(len(chosen) > 0 || !slices.ContainsFunc(e.ports, port.serves))
 	for _, p := range e.ports {
 		switch {
@@ -97,7 +99,8 @@ func (e *exam) checkPartitions(p port) {
 			e.add(Failure, join(key), "pkeys names %s, and %s is not in that partition", key, p)
 		}
 	}
-	// Limited membership of the default partition is usual where another carries the traffic.
+	// Where storage has a partition of its own, ports are usually only limited members
+	// of the default one (0x7fff). That is worth no warning.
 	elsewhere := slices.ContainsFunc(table, func(key config.PKey) bool { return key&fullMember != 0 })
 	usual := func(key config.PKey) bool { return key == ^fullMember && elsewhere && len(e.Config.Target.PKeys) == 0 }
 	for _, key := range table {
@@ -164,7 +167,8 @@ func (e *exam) addressFix(p port) string {
 	return "ip address add ADDRESS/PREFIX dev " + firstName(interfaces)
 }
 
-// listened leaves out link-local addresses unless they are named, since every interface has one.
+// listened returns each ADDR:PORT at which a listener covers one of addrs. A link-local
+// address counts only if a listener names it, or every interface would seem reachable.
 func listened(listeners []netip.AddrPort, addrs []netip.Addr) []string {
 	var found []string
 	for _, addr := range addrs {

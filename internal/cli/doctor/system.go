@@ -25,7 +25,8 @@ func (e *exam) answersDiscovery() bool {
 	return e.Config.Target.Native != config.Off && slices.ContainsFunc(e.ports, func(p port) bool { return p.used && p.infiniBand })
 }
 
-// checkModules looks for what each module provides, since it may be built in.
+// checkModules looks in sysfs for what each module provides, and not in /proc/modules,
+// which lacks those that are built into the kernel.
 func (e *exam) checkModules() {
 	var loaded []string
 	need := func(module, sign, without string) {
@@ -52,7 +53,7 @@ func (e *exam) checkDevices() {
 			"there is no RDMA device; load the adapter's driver, such as mlx5_ib, mlx4_ib, ib_mthca or irdma")
 		return
 	}
-	if !e.exists(verbsClass) { // Asking libibverbs would load the module.
+	if !e.exists(verbsClass) { // libibverbs would load ib_uverbs, and doctor changes nothing.
 		e.ok("the kernel has %s", strings.Join(devices, ", "))
 		return
 	}
@@ -65,7 +66,7 @@ func (e *exam) checkDevices() {
 		switch {
 		case slices.Contains(usable, device):
 			e.ok("%s, node GUID %s", device, e.read(deviceClass, device, "node_guid"))
-		case e.exists(nodes): // Otherwise the check of permissions has the cause.
+		case e.exists(nodes): // Without /dev/infiniband no device is usable, and checkPermissions says so.
 			e.add(failureIf(len(usable) == 0), "apt-get install ibverbs-providers  # or: dnf install libibverbs",
 				"libibverbs has no driver for %s", device)
 		}
@@ -110,7 +111,7 @@ func (e *exam) checkRing() {
 	}
 }
 
-// checkRival looks for LIO's or SCST's SRP target. Their modules have one name.
+// checkRival looks for LIO's or SCST's SRP target. Both modules are named ib_srpt.
 func (e *exam) checkRival() {
 	const fix = "modprobe -r ib_srpt  # once its hosts are logged out and its service is stopped; srptd import converts its configuration"
 	if !e.exists("/sys/module/ib_srpt") {
@@ -119,7 +120,7 @@ func (e *exam) checkRival() {
 	}
 	var clashes []string
 	for _, file := range []string{"/sys/kernel/config/target/srpt/discovery_auth/rdma_cm_port", "/sys/module/ib_srpt/parameters/rdma_cm_port"} {
-		number, _ := strconv.Atoi(e.read(file)) // SCST prints a signed short.
+		number, _ := strconv.Atoi(e.read(file)) // SCST shows a port above 32767 as negative; uint16 undoes that.
 		if len(e.Config.Target.Listen) > 0 && slices.Contains(e.Config.Target.NativePorts(), uint16(number)) {
 			clashes = append(clashes, fmt.Sprint("listens on port ", uint16(number)))
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/srptd/srptd/internal/text"
 )
 
-// style is the parameter of an SGR sequence.
+// style is the number of a colour or weight in a terminal's escape sequence (ESC [ n m).
 type style string
 
 const (
@@ -34,6 +34,7 @@ type span struct {
 
 type line []span
 
+// say formats a span. Control characters in names are escaped, so that they cannot drive the terminal.
 func say(s style, format string, args ...any) span {
 	return span{s, text.Printable(fmt.Sprintf(format, args...))}
 }
@@ -76,8 +77,8 @@ func (l line) render(colour bool) string {
 
 // glyphs are what graphs are made of.
 type glyphs struct {
-	levels []rune // From empty to full.
-	shares [3]string
+	levels []rune    // From empty to full.
+	shares [3]string // For the store, the fabric and waiting.
 	micro  string
 }
 
@@ -86,7 +87,8 @@ var (
 	asciiGlyphs   = glyphs{[]rune(" _.-=+*#"), [3]string{"s", "f", "w"}, "us"}
 )
 
-// graph draws the last values, the newest on the right, against the greatest of them.
+// graph draws as many of the last values as fit, the newest on the right. The greatest,
+// which it returns as peak, fills the height.
 func (g *glyphs) graph(values []float64, width, height int) (rows []string, peak float64) {
 	values = values[max(0, len(values)-width):]
 	for _, v := range values {
@@ -129,7 +131,7 @@ func (g *glyphs) shareBar(l *load, width int) (bar line) {
 	return bar.fit(width)
 }
 
-// figure has three significant digits.
+// figure formats n with three significant digits.
 func figure(n float64) string {
 	switch {
 	case n == 0 || n >= 99.95:

@@ -31,7 +31,8 @@ type sample struct {
 	err    error
 }
 
-// watch fails if the daemon does not answer at first. Later failures are samples.
+// watch gives w a first status, and fails if there is none. It then sends a sample
+// for each interval, with an error in it while the daemon does not answer.
 func (o Options) watch(ctx context.Context, w *window) (<-chan sample, error) {
 	ask := func() (s sample) {
 		ctx, cancel := context.WithTimeout(ctx, answerWait)
@@ -79,7 +80,8 @@ func Print(ctx context.Context, out io.Writer, opts Options, count int) error {
 		}
 		lines := []line{{say(plain, "%s  %v", time.Now().Format(time.RFC3339), s.err)}}
 		if s.err == nil {
-			if w.advance(&s.status); !w.measured {
+			w.advance(&s.status)
+			if !w.measured {
 				continue
 			}
 			lines = v.report(&w, time.Now())
@@ -87,7 +89,8 @@ func Print(ctx context.Context, out io.Writer, opts Options, count int) error {
 		if _, err := io.WriteString(out, join(lines, false, "", "\n")+"\n"); err != nil {
 			return err
 		}
-		if count--; count == 0 {
+		count--
+		if count == 0 {
 			return s.err
 		}
 	}
@@ -149,7 +152,8 @@ func Show(ctx context.Context, in, out *os.File, opts Options) (err error) {
 			if !open {
 				return nil
 			}
-			if trouble = s.err; trouble == nil {
+			trouble = s.err
+			if trouble == nil {
 				w.advance(&s.status)
 			}
 		case typed := <-keys:
@@ -161,7 +165,7 @@ func Show(ctx context.Context, in, out *os.File, opts Options) (err error) {
 }
 
 func (v *view) paint(out *os.File, w *window, trouble error) error {
-	width, height, _ := term.GetSize(int(out.Fd())) // A serial line has no size.
+	width, height, _ := term.GetSize(int(out.Fd())) // A serial line reports no size, and gets 80 by 24.
 	v.width, v.height = cmp.Or(max(width, 0), 80), cmp.Or(max(height, 0), 24)
 	lines := v.screen(w, trouble)
 	lines = append(lines, make([]line, v.height-len(lines))...)
@@ -177,7 +181,8 @@ func localGlyphs() *glyphs {
 	return &asciiGlyphs
 }
 
-// readKeys may outlast Show, in a read that nothing can interrupt.
+// readKeys sends what is typed. A read of a terminal cannot be interrupted, so it may
+// still be waiting after Show has returned.
 func readKeys(ctx context.Context, in io.Reader, keys chan<- string) {
 	for buffer := make([]byte, 64); ; {
 		n, err := in.Read(buffer)
@@ -192,6 +197,7 @@ func readKeys(ctx context.Context, in io.Reader, keys chan<- string) {
 	}
 }
 
+// namedKeys turns the escape sequences of the arrow and page keys into the letters that do the same.
 var namedKeys = strings.NewReplacer("\x1b[A", "k", "\x1b[B", "j", "\x1bOA", "k", "\x1bOB", "j", "\x1b[5~", "b", "\x1b[6~", " ")
 
 func (v *view) press(typed string) (quit bool) {

@@ -15,7 +15,7 @@ const (
 	barWidth              = 10
 )
 
-// column is a figure in the tables. In a narrow window, those of the highest rank go first.
+// column is a figure in the tables. In a narrow window, those of the highest rank are dropped first.
 type column struct {
 	title       string
 	width, rank int

@@ -62,17 +62,29 @@ func TestFigures(t *testing.T) {
 		"\nall 1.00k", "2.00/s for buffers, 1.00/s for send slots")
 }
 
+func TestAHungStoreShowsWhileOtherCommandsEnd(t *testing.T) {
+	var w window
+	status := after(2)
+	status.Counters.Flows[0].StoreWait = 12
+	w.advance(after(1))
+	w.advance(status)
+	v := view{width: 200, glyphs: &asciiGlyphs}
+	wantRows(t, v.report(&w, time.Now()), "12% 3 stuck\n")
+}
+
 func TestARestartOrANewCounterMakesNoSpike(t *testing.T) {
 	var w window
 	w.advance(after(1))
 	restarted := after(500)
 	restarted.Started = time.Now()
-	if w.advance(restarted); w.measured || w.total.last.commands != 0 {
+	w.advance(restarted)
+	if w.measured || w.total.last.commands != 0 {
 		t.Errorf("a restart counted %v commands", w.total.last.commands)
 	}
 	renewed := after(1)
 	renewed.Started, renewed.Uptime = restarted.Started, restarted.Uptime+2
-	if w.advance(renewed); w.total.last.iops() != 1000 {
+	w.advance(renewed)
+	if w.total.last.iops() != 1000 {
 		t.Errorf("counters that began again gave %v IOPS", w.total.last.iops())
 	}
 }

@@ -18,7 +18,7 @@ const (
 type view struct {
 	width, height int
 	glyphs        *glyphs
-	// graphs is off for plain output, which is complete and holds only figures.
+	// graphs is false for a pipe or a file, which get no charts and no shortened names.
 	graphs       bool
 	busiestFirst bool
 	scroll       int

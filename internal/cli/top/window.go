@@ -15,11 +15,12 @@ type load struct {
 	seconds                  float64
 	commands, failed         float64
 	readBytes, writtenBytes  float64
-	took                     float64 // The sum of the latencies of the commands that ended.
-	inStore, onFabric, queue float64 // Where time went.
-	inFlight                 int     // At the interval's end.
-	latency                  []float64
-	bounds                   []admin.Seconds
+	took                     float64         // The sum of the latencies of the commands that ended.
+	inStore, onFabric, queue float64         // Seconds in the store, on the fabric and waiting.
+	inFlight                 int             // At the interval's end.
+	storeWait                admin.Seconds   // Of the oldest request in the store, at the interval's end.
+	latency                  []float64       // Commands in each bucket.
+	bounds                   []admin.Seconds // The upper bounds of all buckets but the last.
 }
 
 func (l *load) iops() float64       { return l.commands / l.seconds }
@@ -48,7 +49,8 @@ func (l *load) percentile(p float64) float64 {
 	return math.NaN()
 }
 
-// gain is the growth of a counter, which starts again if its disk or host is made anew.
+// gain is the growth of a counter. One that has fallen began again from zero, because
+// its disk or host was removed and added.
 func gain[N uint64 | admin.Seconds](now, before N) float64 {
 	if now < before {
 		return float64(now)
@@ -63,6 +65,7 @@ func (l *load) add(now, before *admin.Flow) {
 	l.onFabric += gain(now.OnFabric, before.OnFabric)
 	l.queue += gain(now.Waiting, before.Waiting)
 	l.inFlight += now.InFlight
+	l.storeWait = max(l.storeWait, now.StoreWait)
 	l.addTraffic(now.Read, before.Read)
 	l.addTraffic(now.Write, before.Write)
 	l.addTraffic(now.Flush, before.Flush)
@@ -96,8 +99,15 @@ type point struct {
 	inFlight              int
 }
 
-// stuck reports whether commands were in flight for a whole interval in which none ended.
+// hungStore is how long a request may be in a store before that counts as stuck.
+const hungStore admin.Seconds = 10
+
+// stuck reports whether a store hangs, or commands were in flight for a whole interval
+// in which none ended. A path checker's commands go on ending while a store hangs.
 func (s *series) stuck() bool {
+	if s.last.storeWait >= hungStore {
+		return true
+	}
 	n := len(s.history)
 	return n >= 2 && s.history[n-2].inFlight > 0 && s.history[n-1].iops == 0 && s.last.inFlight > 0
 }
@@ -123,6 +133,7 @@ func (w *window) advance(now *admin.Status) {
 	w.status = now
 	w.measured = before != nil && now.Started.Equal(before.Started) && now.Uptime > before.Uptime
 	if !w.measured {
+		// Compared with itself a second earlier, the status gives rates of zero.
 		before = &admin.Status{Uptime: now.Uptime - 1, Counters: now.Counters}
 	}
 	w.list(now)
@@ -140,7 +151,7 @@ func (w *window) advance(now *admin.Status) {
 	}
 }
 
-// list keeps the history of the disks and hosts that are still there.
+// list makes a series for each disk and host of the status. Those seen before keep their history.
 func (w *window) list(now *admin.Status) {
 	keep := func(known map[string]*series, name, note string) *series {
 		s := known[name]

@@ -172,7 +172,8 @@ func TestAFailedStatusFailsTheScrape(t *testing.T) {
 func TestPromtoolAccepts(t *testing.T) {
 	promtool, err := exec.LookPath("promtool")
 	if cache, _ := os.UserCacheDir(); err != nil {
-		if promtool, err = exec.LookPath(filepath.Join(cache, "srptd/tools/promtool")); err != nil {
+		promtool, err = exec.LookPath(filepath.Join(cache, "srptd/tools/promtool"))
+		if err != nil {
 			t.Fatal("promtool is missing; run `make deps`")
 		}
 	}
