@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io/fs"
 	"syscall"
+
+	"github.com/srptd/srptd/backing/internal/claim"
 )
 
 // Open and Identify return errors that match these, with the path in front.
@@ -12,11 +14,9 @@ var (
 	// ErrMissing means that nothing is at the path, or that the device there has vanished.
 	ErrMissing = errors.New("no such file or device; check the path and that its volume is mounted, or give a size to create a new, blank file")
 	// ErrBusy means that the kernel or another program holds the device.
-	ErrBusy = errors.New("in use on this machine (lsblk shows by what); if it is the right device, unmount it, " +
-		"or deactivate the LVM volumes, RAID array, multipath map or swap on it, and remove or wipe nothing: they may be a host's data")
+	ErrBusy = claim.ErrBusy
 	// ErrLocked means that the store is already open, here or in another process, such as QEMU.
-	ErrLocked = errors.New("already served, or locked by another program such as QEMU (fuser -v shows which); " +
-		"list it only once, or shut that program down if it should not have the disk")
+	ErrLocked = claim.ErrLocked
 	// ErrPermission means that the store may not be opened in the way asked for.
 	ErrPermission = errors.New("permission denied; give this user access to it, or serve it read-only if it can only be read")
 	// ErrFileType means that the path names something that cannot hold a disk.
@@ -35,6 +35,20 @@ var (
 	// opened again, and only then are reads sure to show what the medium holds.
 	ErrFlushFailed = errors.New("a flush failed and written data may be lost; repair the storage, and check the data from a host after you reopen the disk")
 )
+
+// missingError is ErrMissing where a size would not help.
+type missingError string
+
+func (e missingError) Error() string { return string(e) }
+func (missingError) Unwrap() error   { return ErrMissing }
+
+// noMediumError matches ErrEmpty, and also ErrMissing since a medium may come.
+type noMediumError struct{}
+
+func (noMediumError) Error() string {
+	return "the device has no medium, or has vanished; attach it (dmesg may say why it went)"
+}
+func (noMediumError) Unwrap() []error { return []error{ErrMissing, ErrEmpty} }
 
 // MiscompareError fails an OpCompareAndWrite. It is the index of the first byte that differs.
 type MiscompareError int
@@ -68,9 +82,9 @@ func (f *file) ioError(err error) error {
 		return nil
 	case errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("%q: %w (%w)", f.path, syscall.ENOSPC, err)
-	case errors.Is(err, syscall.EPERM) && f.medium == onDevice:
+	case errors.Is(err, syscall.EPERM) && f.device != nil:
 		return fmt.Errorf("%q: the device is write-protected: %w", f.path, syscall.EROFS)
-	case errors.Is(err, ErrTruncated) && f.medium == onDevice:
+	case errors.Is(err, ErrTruncated) && f.device != nil:
 		return fmt.Errorf("%q: the device has vanished, or was %w", f.path, err)
 	}
 	return fmt.Errorf("%q: %w", f.path, err)

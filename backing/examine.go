@@ -7,6 +7,9 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/srptd/srptd/backing/internal/regular"
+	"github.com/srptd/srptd/backing/internal/sys"
 )
 
 // Examine returns what Open would find at path, or the error that it would give.
@@ -43,24 +46,24 @@ func examineExisting(path string, st fs.FileInfo, opts Options) (Info, error) {
 	}
 	// Closing a descriptor that could write would flush a file on NFS, and make udev
 	// probe a device. Our locks belong to their open files, so this one does not end them.
-	fd, err := openFD(path, unix.O_RDONLY)
+	fd, err := sys.Open(path, unix.O_RDONLY)
 	if err != nil {
 		return Info{}, err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	f := &file{path: path, fd: fd, sideFD: -1}
+	f := &file{path: path, fd: fd}
 	info, err := f.describe(isBlockDevice(st), opts)
 	if err != nil {
 		return Info{}, err
 	}
-	size, err := f.measure()
-	if err == nil && f.medium == onDevice {
-		err = f.device.present(size)
+	size, err := f.engine.Size()
+	if err == nil && f.device != nil {
+		err = f.devicePresent(size)
 	}
 	if err != nil {
 		return Info{}, err
 	}
-	return withSize(info, size, opts.GrowTo, f.medium != onDevice)
+	return withSize(info, size, opts.GrowTo, f.device == nil)
 }
 
 func examineNew(path string, opts Options) (Info, error) {
@@ -72,28 +75,29 @@ func examineNew(path string, opts Options) (Info, error) {
 		return Info{}, ErrMissing // a link that leads nowhere
 	}
 	var (
-		st     unix.Stat_t
-		volume unix.Statfs_t
+		st unix.Stat_t
+		fs unix.Statfs_t
 	)
-	if err := cmp.Or(mayWrite(dir, unix.W_OK|unix.X_OK), unix.Stat(dir, &st), unix.Statfs(dir, &volume)); err != nil {
+	if err := cmp.Or(mayWrite(dir, unix.W_OK|unix.X_OK), unix.Stat(dir, &st), unix.Statfs(dir, &fs)); err != nil {
 		return Info{}, err
 	}
-	info := Info{ReadOnly: opts.ReadOnly, LogicalBlock: sector}
-	if opts.Direct == DirectOn && mediumOf(uint32(volume.Type)) != onMemory {
-		info.LogicalBlock = int(cmp.Or(sysfsDevice(sysfs, st.Dev).disk().number("queue/logical_block_size"), commonBlock))
+	volume := regular.VolumeOf(&st, &fs)
+	info := describeVolume(volume)
+	info.ReadOnly = opts.ReadOnly
+	if opts.directOn(volume) {
+		info.LogicalBlock = volume.LikelyDirectBlock()
 	}
-	if err := info.limitBlock(opts.Direct == DirectOn); err != nil {
+	if err := info.limitBlock(opts.directOn(volume)); err != nil {
 		return Info{}, err
 	}
-	describeVolume(&info, &st, &volume)
 	info.normalize()
 	return withSize(info, opts.CreateSize, opts.GrowTo, true)
 }
 
 // withSize gives info the size that Open would leave a store of size bytes with.
-func withSize(info Info, size, growTo int64, regular bool) (Info, error) {
-	have, want := roundDown(size, info.LogicalBlock), roundDown(growTo, info.LogicalBlock)
-	if have < want && (!regular || info.ReadOnly) {
+func withSize(info Info, size, growTo int64, isFile bool) (Info, error) {
+	have, want := sys.RoundDown(size, info.LogicalBlock), sys.RoundDown(growTo, info.LogicalBlock)
+	if have < want && (!isFile || info.ReadOnly) {
 		return Info{}, errCannotGrow(have, growTo, onlyFilesGrow)
 	}
 	info.Size = max(have, want)

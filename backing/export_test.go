@@ -1,33 +1,34 @@
 package backing
 
+import "github.com/srptd/srptd/backing/internal/regular"
+
 // RingShare is one store's share of a ring.
 const RingShare = ringShare
 
-// TransferWorkers is the number of one store's workers.
-const TransferWorkers = transferWorkers
+// TransferThreads is the number of one store's I/O threads for transfers.
+const TransferThreads = transferThreads
 
 // Descriptor returns a file store's I/O descriptor, for a test to replace.
-func Descriptor(s Store) int { return s.(*file).fd }
+func Descriptor(s Store) int { return fileOf(s).fd }
+
+func fileOf(s Store) *file {
+	f, _ := As[*file](s)
+	return f
+}
 
 // AsRemote has a store treat its file as one on NFS, and returns its second descriptor.
 func AsRemote(s Store) int {
-	f := s.(*file)
-	f.medium = onOther
-	return f.sideFD
+	f := fileOf(s).regular
+	f.Volume.Kind = regular.Other
+	return f.SideFD
 }
 
-// DirectBlockOf returns the unit of direct I/O for a result of statx.
-var DirectBlockOf = directBlockOf
-
-// NowaitStartsNoIO judges a release of Linux.
-var NowaitStartsNoIO = nowaitStartsNoIO
-
-// BeforeWork has a file store's workers call hook before each transfer or flush.
+// BeforeWork has a file store's I/O threads call hook before each transfer or flush.
 func BeforeWork(s Store, hook func(flush bool)) {
-	f := s.(*file)
-	f.transfers.run = func(r *Request) {
+	f := fileOf(s)
+	f.transfers.Run = func(r *Request) {
 		hook(r.stage == stageSync)
-		f.work(r)
+		f.runBlocking(r)
 	}
 }
 

@@ -1,12 +1,19 @@
 package backing
 
 import (
+	"cmp"
 	"math"
 	"os"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/srptd/srptd/backing/internal/blockdev"
+	"github.com/srptd/srptd/backing/internal/claim"
+	"github.com/srptd/srptd/backing/internal/iothread"
+	"github.com/srptd/srptd/backing/internal/pagecache"
+	"github.com/srptd/srptd/backing/internal/regular"
 )
 
 // stage is what a request to a file is waiting for. Stages change only on the
@@ -20,8 +27,8 @@ import (
 type stage uint8
 
 const (
-	stageIO     stage = iota // the operation itself, on the ring or a worker
-	stageAhead               // a worker, to read ahead and go on to stageIO
+	stageIO     stage = iota // the operation itself, on the ring or an I/O thread
+	stageAhead               // an I/O thread, to read ahead and go on to stageIO
 	stageFollow              // a flush that another request runs
 	stageLead                // its queue, to start the next flush
 	stageSync                // the flush that it runs
@@ -33,8 +40,8 @@ const (
 type progress struct {
 	queue *Queue
 	file  *file
-	lane  *lane // while it is in the ring
-	moved int   // bytes of Data transferred
+	share *share // while it is in the ring
+	moved int    // bytes of Data transferred
 	stage stage
 	// started is the store's history at Submit.
 	started history
@@ -42,49 +49,55 @@ type progress struct {
 	writeErr error
 }
 
-// medium is what a file store rests on.
-type medium uint8
+// engine makes the blocking calls that differ between a regular file and a block device.
+type engine interface {
+	Size() (int64, error)
+	Discard(offset, length int64) error
+	Zero(offset, length int64) error
+	Flush() error
+}
 
 const (
-	onDevice medium = iota // a block device
-	onMemory               // tmpfs: nothing blocks, and there is nothing to flush
-	onLocal                // a file system whose lseek to the end takes no lock
-	onOther                // any other, such as NFS or FUSE
+	// transferThreads bounds one store's blocking reads, writes and flushes.
+	transferThreads = 64
+	// rangeThreads bounds its long operations, which so never hold up a transfer.
+	rangeThreads = 8
 )
 
-// file is a store on a regular file or a block device.
+// file is a store on a regular file or a block device. It decides where and when
+// each request's calls are made; the engines below backing/internal know how.
 type file struct {
 	path string
-	// fd carries the lock and all transfers.
+	// fd carries the locks and all transfers.
 	fd int
-	// sideFD is a second opening of a regular file, or -1. Extents are sought on
-	// it, because lseek holds the position lock of its descriptor while it waits
-	// for the disk, and pollers lseek on fd.
-	sideFD int
-	medium medium
-	device device
-	direct bool
+	// Either regular or device is set, and is the engine.
+	engine  engine
+	regular *regular.File
+	device  *blockdev.Device
+
+	direct   bool
+	inMemory bool // Nothing blocks, and there is nothing to flush.
 	// readOnly is how fd was opened. Info.ReadOnly also follows a device's write protection.
 	readOnly bool
-	// ext4 is set for a file system that io_uring never asks for a buffered write on the caller's thread.
-	ext4 bool
+	// writableFeatures are those of a device while it is not write-protected.
+	writableFeatures Features
 
 	info atomic.Pointer[Info]
 	// intact is the lowest size at which the file was found cut short.
 	intact atomic.Int64
-	cache  pageCache
+	cache  pagecache.Reader
 
 	flusher   flusher
 	exposure  exposure
-	transfers *workers
-	ranges    *workers
+	transfers *iothread.Group[Request]
+	ranges    *iothread.Group[Request]
 
 	mu     sync.Mutex // orders Refresh, Grow and Close
 	closed bool
 }
 
 func newFile(path string, fd int, opts Options) *file {
-	f := &file{path: path, fd: fd, sideFD: -1, readOnly: opts.ReadOnly}
+	f := &file{path: path, fd: fd, readOnly: opts.ReadOnly}
 	f.exposure.unflushed.Store(true)
 	f.intact.Store(math.MaxInt64)
 	f.flusher.onFailure = opts.OnFlushFailure
@@ -93,8 +106,8 @@ func newFile(path string, fd int, opts Options) *file {
 		f.flusher.saved = true
 		f.flusher.broken.Store(true)
 	}
-	f.transfers = newWorkers(transferWorkers, f.work)
-	f.ranges = newWorkers(rangeWorkers, f.work)
+	f.transfers = iothread.New(transferThreads, f.runBlocking)
+	f.ranges = iothread.New(rangeThreads, f.runBlocking)
 	return f
 }
 
@@ -113,7 +126,7 @@ func (f *file) Submit(q *Queue, r *Request) bool {
 	return true
 }
 
-// start, like every method that takes a request on, reports whether it is complete.
+// start begins r. Like each method below that moves a request on, it reports whether r is complete.
 func (f *file) start(r *Request) bool {
 	switch {
 	case f.readOnly && r.Op == OpFlush:
@@ -133,10 +146,11 @@ func (f *file) startIO(r *Request) bool {
 	if r.span() == 0 {
 		return true
 	}
-	if q := r.queue; r.Op == OpWrite && q.sized != f {
-		// Writes that enter the ring together need one look.
-		if f.watchSize(); f.medium != onMemory && q.ring != nil {
-			q.sized = f
+	if q := r.queue; r.Op == OpWrite && q.sizeChecked != f {
+		// Check for truncation once for each batch of writes that enters the ring.
+		f.watchSize()
+		if !f.inMemory && q.ring != nil {
+			q.sizeChecked = f
 		}
 	}
 	switch {
@@ -144,9 +158,9 @@ func (f *file) startIO(r *Request) bool {
 		r.Err = f.ioError(ErrTruncated)
 		return true
 	case r.Op != OpRead && r.Op != OpWrite:
-		f.ranges.submit(r)
+		f.ranges.Submit(r, &r.link)
 		return false
-	case f.medium == onMemory:
+	case f.inMemory:
 		f.transferInline(r)
 		return f.endIO(r)
 	case r.Op == OpRead && !f.direct:
@@ -156,20 +170,29 @@ func (f *file) startIO(r *Request) bool {
 	return false
 }
 
-// dispatch starts a transfer or flush that may block.
+// dispatch starts a transfer or flush that may block: on the ring if one call there
+// can do it, and otherwise on an I/O thread.
 func (f *file) dispatch(r *Request) {
-	if r.stage == stageIO && f.misaligned(r) || r.stage == stageSync && f.syncsTwice() || !r.queue.enqueue(r) {
-		f.transfers.submit(r)
+	if !f.fitsRing(r) || !r.queue.enqueue(r) {
+		f.transfers.Submit(r, &r.link)
 	}
 }
 
-// advance takes r on once what its stage waited for has happened.
+func (f *file) fitsRing(r *Request) bool {
+	if r.stage == stageSync {
+		_, alone := f.flushFD()
+		return alone
+	}
+	return !f.misaligned(r)
+}
+
+// advance moves r on, once what its stage waited for has happened.
 func (f *file) advance(r *Request) bool {
 	switch r.stage {
 	case stageIO:
 		return f.endIO(r)
 	case stageLead:
-		r.queue.leaders.push(r)
+		r.queue.leaders.Push(r, &r.link)
 		return false
 	case stageSync:
 		return f.endRound(r)
@@ -207,13 +230,15 @@ func (f *file) writeFlags(r *Request) int {
 	return 0
 }
 
-// work runs r's stage on a worker.
-func (f *file) work(r *Request) {
+// runBlocking runs r's stage on an I/O thread.
+func (f *file) runBlocking(r *Request) {
 	switch {
 	case r.stage == stageSync:
-		r.Err = f.sync()
+		r.Err = f.ioError(f.engine.Flush())
 	case r.stage == stageAhead:
-		f.readAhead(r)
+		f.cache.ReadAhead(r.Offset, r.span())
+		r.stage = stageIO
+		f.transferBlocking(r)
 	case r.Op == OpRead || r.Op == OpWrite:
 		f.transferBlocking(r)
 	default:
@@ -229,8 +254,8 @@ func (f *file) Close() error {
 		return os.ErrClosed
 	}
 	f.closed = true
-	f.transfers.close()
-	f.ranges.close()
+	f.transfers.Close()
+	f.ranges.Close()
 	var err error
 	if !f.readOnly {
 		err = f.lastFlush()
@@ -242,14 +267,12 @@ func (f *file) Close() error {
 }
 
 func (f *file) closeDescriptors() error {
-	f.release()
-	var err error
-	if f.sideFD >= 0 {
-		err = unix.Close(f.sideFD)
+	claim.Release(f.fd)
+	var sideErr error
+	if f.regular != nil {
+		sideErr = f.regular.CloseSide()
 	}
-	if mainErr := unix.Close(f.fd); mainErr != nil {
-		err = mainErr
-	}
-	f.fd, f.sideFD = -1, -1
-	return err
+	err := unix.Close(f.fd)
+	f.fd = -1
+	return cmp.Or(err, sideErr)
 }

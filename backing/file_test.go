@@ -132,7 +132,7 @@ func TestRingIsMadeLate(t *testing.T) {
 	}
 	must(t, d.Do(open(t, image(t, diskDir(t), mib), backing.Options{}), &write))
 	if !backing.HasRing(d.Queues[0]) {
-		t.Fatal("io_uring is not available, so the tests of the ring have run on workers")
+		t.Fatal("io_uring is not available, so the tests of the ring have run on I/O threads")
 	}
 	if fd := d.Queues[0].FD(); fd != -1 {
 		t.Errorf("an idle queue offers descriptor %d", fd)
@@ -185,7 +185,7 @@ func TestShortTransferIsContinued(t *testing.T) {
 	}
 }
 
-func TestHungStoreOnWorkers(t *testing.T) {
+func TestHungStoreOnThreads(t *testing.T) {
 	dir, d := diskDir(t), driver(t, 1, true)
 	hung, healthy := open(t, image(t, dir, mib), backing.Options{}), open(t, image(t, dir, mib), backing.Options{})
 	var busy atomic.Int32
@@ -194,13 +194,13 @@ func TestHungStoreOnWorkers(t *testing.T) {
 		busy.Add(1)
 		<-proceed
 	})
-	for range 2 * backing.TransferWorkers {
+	for range 2 * backing.TransferThreads {
 		d.Start(hung, 0, &backing.Request{Op: backing.OpWrite, Data: make([]byte, page)})
 	}
-	eventually(t, func() bool { return busy.Load() >= backing.TransferWorkers })
+	eventually(t, func() bool { return busy.Load() >= backing.TransferThreads })
 	must(t, d.Do(healthy, &backing.Request{Op: backing.OpWrite, Durable: true, Data: make([]byte, page)}))
-	if n := busy.Load(); n != backing.TransferWorkers {
-		t.Errorf("the hung store has %d workers", n)
+	if n := busy.Load(); n != backing.TransferThreads {
+		t.Errorf("the hung store has %d I/O threads", n)
 	}
 	close(proceed)
 	d.Wait()

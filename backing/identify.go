@@ -8,6 +8,10 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/srptd/srptd/backing/internal/blockdev"
+	"github.com/srptd/srptd/backing/internal/regular"
+	"github.com/srptd/srptd/backing/internal/sys"
 )
 
 // Identity names the store at a path in ways that outlast a reboot. Both parts
@@ -38,11 +42,12 @@ func Identify(path string) (Identity, error) {
 	}
 	switch st.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		if id.Fingerprint, err = fileFingerprint(path); err != nil {
+		id.Fingerprint, err = fileFingerprint(path)
+		if err != nil {
 			return id, openError(path, err)
 		}
 	case unix.S_IFBLK:
-		if device := identifyDevice(sysfsDevice(sysfs, st.Rdev)); device.Key != "" {
+		if device := identifyDevice(blockdev.Number(st.Rdev).Dir()); device.Key != "" {
 			id = device
 		}
 	default:
@@ -58,18 +63,18 @@ func oneLine(s string) string {
 }
 
 // identifyDevice returns the zero Identity for a device that has no lasting name.
-func identifyDevice(dir sysDir) Identity {
-	id := identifyDisk(dir.disk())
-	if partition := dir.text("partition"); partition != "" && id.Key != "" {
+func identifyDevice(dir blockdev.Dir) Identity {
+	id := identifyDisk(dir.Disk())
+	if partition := dir.Text("partition"); partition != "" && id.Key != "" {
 		id.Key += ":part" + partition
 		if id.Fingerprint != "" {
-			id.Fingerprint += ":part" + partition + "@" + dir.text("start")
+			id.Fingerprint += ":part" + partition + "@" + dir.Text("start")
 		}
 	}
 	return id
 }
 
-func identifyDisk(dir sysDir) Identity {
+func identifyDisk(dir blockdev.Dir) Identity {
 	for _, source := range []struct{ kind, attribute string }{
 		{"dm", "dm/uuid"},
 		{"md", "md/uuid"},
@@ -78,14 +83,14 @@ func identifyDisk(dir sysDir) Identity {
 		{"serial", "serial"},    // virtio
 	} {
 		// An array without a superblock has a UUID of zeros.
-		if name := dir.text(source.attribute); strings.Trim(name, "0-:") != "" {
+		if name := dir.Text(source.attribute); strings.Trim(name, "0-:") != "" {
 			key := source.kind + ":" + oneLine(name)
 			return Identity{Key: key, Fingerprint: key}
 		}
 	}
-	if name := dir.text("loop/backing_file"); name != "" {
+	if name := dir.Text("loop/backing_file"); name != "" {
 		id := Identity{Key: "loop:" + oneLine(name)}
-		if offset := dir.number("loop/offset"); offset != 0 {
+		if offset := dir.Uint("loop/offset"); offset != 0 {
 			id.Key += fmt.Sprintf("@%d", offset)
 		}
 		if st, err := os.Stat(name); err == nil && st.Mode().IsRegular() {
@@ -100,7 +105,7 @@ func identifyDisk(dir sysDir) Identity {
 // name. That rules out st_dev, the fsid of XFS and F2FS, which is st_dev, and the
 // ioctl for a file system's UUID, which came with Linux 6.9.
 func fileFingerprint(path string) (string, error) {
-	fd, err := openFD(path, unix.O_PATH)
+	fd, err := sys.Open(path, unix.O_PATH)
 	if err != nil {
 		return "", err
 	}
@@ -111,7 +116,7 @@ func fileFingerprint(path string) (string, error) {
 	}
 	// Files in memory are new after each boot, and the inode numbers of NFS, FUSE
 	// and FAT need not last.
-	if mediumOf(uint32(fs.Type)) != onLocal {
+	if regular.KindOf(&fs) != regular.Local {
 		return "", nil
 	}
 	var st unix.Statx_t

@@ -36,13 +36,14 @@ func TestDeviceLocks(t *testing.T) {
 
 func TestUdevGoesOn(t *testing.T) {
 	device := scsiDisk(t).path()
-	open(t, device, backing.Options{})
+	s := open(t, device, backing.Options{})
 	udevd := lab.Start(t, nil, "/lib/systemd/systemd-udevd")
 	lab.Eventually(t, "udev to start", func() bool {
 		_, status := lab.Try(t, "udevadm", "control", "--ping")
 		return status == 0
 	})
 	defer func() {
+		must(t, s.Close()) // udev does not exit while an event waits for a lock.
 		lab.Run(t, "udevadm", "control", "--exit")
 		udevd.Wait(t)
 	}()

@@ -8,9 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/srptd/srptd/backing/internal/blockdev"
+	"github.com/srptd/srptd/backing/internal/claim"
+	"github.com/srptd/srptd/backing/internal/pagecache"
+	"github.com/srptd/srptd/backing/internal/regular"
+	"github.com/srptd/srptd/backing/internal/sys"
 )
 
 // DirectMode says whether I/O bypasses the page cache.
@@ -52,9 +57,7 @@ type Options struct {
 func Open(path string, opts Options) (Store, error) {
 	st, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) && opts.CreateSize != 0 {
-		if err = create(path, opts.CreateSize); err == nil {
-			st, err = os.Stat(path)
-		}
+		st, err = create(path, opts.CreateSize)
 	}
 	if err != nil {
 		return nil, openError(path, err)
@@ -63,12 +66,13 @@ func Open(path string, opts Options) (Store, error) {
 	if err != nil {
 		return nil, openError(path, err)
 	}
-	fd, err := claim(path, st, opts)
+	fd, err := claim.Open(path, claim.Options{Device: deviceOf(st), ReadOnly: opts.ReadOnly, Wait: opts.LockWait})
 	if err != nil {
 		return nil, openError(path, err)
 	}
 	f := newFile(path, fd, opts)
-	if err = f.probe(isBlockDevice(st), opts); err != nil {
+	err = f.probe(isBlockDevice(st), opts)
+	if err != nil {
 		err = openError(path, err)
 	} else {
 		err = f.Grow(opts.GrowTo)
@@ -79,8 +83,8 @@ func Open(path string, opts Options) (Store, error) {
 	}
 	switch {
 	case opts.FlushFailed:
-		f.dropCache()
-	case !f.readOnly && (f.direct || f.medium == onDevice):
+		pagecache.Drop(fd) // Linux keeps the pages that it failed to write, as clean ones.
+	case !f.readOnly && (f.direct || f.device != nil):
 		// From here on we know whether a failure can lose data. A buffered file waits
 		// for its first flush, since whoever made it may have left much to write.
 		_ = f.flushNow() // If that lost data, requests report it.
@@ -92,7 +96,7 @@ func Open(path string, opts Options) (Store, error) {
 func (o Options) fit(st fs.FileInfo) (Options, error) {
 	switch {
 	case isBlockDevice(st):
-		o.ReadOnly = o.ReadOnly || sysfsDevice(sysfs, uint64(numberOf(st))).number("ro") == 1
+		o.ReadOnly = o.ReadOnly || deviceOf(st).Dir().Uint("ro") == 1
 	case !st.Mode().IsRegular():
 		// Opening a FIFO would hang, and opening a character device may set it going.
 		return o, ErrFileType
@@ -102,53 +106,21 @@ func (o Options) fit(st fs.FileInfo) (Options, error) {
 
 func isBlockDevice(st fs.FileInfo) bool { return st.Mode().Type() == fs.ModeDevice }
 
-func openFD(path string, flags int) (fd int, err error) {
-	err = uninterrupted(func() error {
-		fd, err = unix.Open(path, flags|unix.O_CLOEXEC|unix.O_NOCTTY, 0o600)
-		return err
-	})
-	return fd, err
+// deviceOf returns the block device that info describes, or 0.
+func deviceOf(info fs.FileInfo) blockdev.Number {
+	if st, ok := info.Sys().(*syscall.Stat_t); ok && isBlockDevice(info) {
+		return blockdev.Number(st.Rdev)
+	}
+	return 0
 }
-
-func (o Options) accessMode() int {
-	if o.ReadOnly {
-		return unix.O_RDONLY
-	}
-	return unix.O_RDWR
-}
-
-// reopen opens the file of fd once more, with a position and error state of its own.
-func reopen(path string, fd, flags int) (int, error) {
-	again, err := openFD(fmt.Sprintf("/proc/self/fd/%d", fd), flags)
-	if err == nil {
-		return again, nil
-	}
-	if again, err = openFD(path, flags); err != nil {
-		return -1, err
-	}
-	var a, b unix.Stat_t
-	if unix.Fstat(fd, &a) != nil || unix.Fstat(again, &b) != nil || a.Dev != b.Dev || a.Ino != b.Ino {
-		_ = unix.Close(again)
-		return -1, errReplaced
-	}
-	return again, nil
-}
-
-var errReplaced = errors.New("was replaced by another file; open the disk again")
-
-// missingError is ErrMissing where a size would not help.
-type missingError string
-
-func (e missingError) Error() string { return string(e) }
-func (missingError) Unwrap() error   { return ErrMissing }
 
 // folderFor returns the folder in which a file of size bytes may be made at path.
 func folderFor(path string, size int64) (string, error) {
-	if size < sector {
+	if size < sys.Sector {
 		return "", ErrEmpty
 	}
 	typed, _ := filepath.Split(path)
-	dir, err := realPath(cmp.Or(typed, "."))
+	dir, err := sys.RealPath(cmp.Or(typed, "."))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return "", missingError(fmt.Sprintf("the folder %q does not exist; check the path and that its volume is mounted", typed))
@@ -158,46 +130,20 @@ func folderFor(path string, size int64) (string, error) {
 	return dir, err
 }
 
-// create makes a sparse file. If another process is faster, its file stands.
-func create(path string, size int64) error {
+// create makes a sparse file, and returns what is then at path.
+func create(path string, size int64) (fs.FileInfo, error) {
 	dir, err := folderFor(path, size)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	fd, err := openFD(path, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL)
-	if errors.Is(err, fs.ErrExist) {
-		return nil
+	if err := regular.Create(path, dir, size); err != nil {
+		return nil, err
 	}
-	if err != nil {
-		return err
-	}
-	if err = cmp.Or(extend(fd, size), unix.Close(fd), syncDir(dir)); err != nil {
-		_ = os.Remove(path) // the first error says more
-	}
-	return err
-}
-
-func realPath(path string) (string, error) {
-	if !filepath.IsAbs(path) {
-		wd, err := os.Getwd()
-		if err != nil {
-			return "", err
-		}
-		path = wd + "/" + path // not cleaned: ".." may follow a link
-	}
-	return filepath.EvalSymlinks(path)
+	return os.Stat(path)
 }
 
 // underDev reports whether a file in dir would be a mistyped or absent device.
 // /dev/shm is an ordinary file system.
 func underDev(dir string) bool {
 	return strings.HasPrefix(dir+"/", "/dev/") && !strings.HasPrefix(dir+"/", "/dev/shm/")
-}
-
-func syncDir(dir string) error {
-	fd, err := openFD(dir, unix.O_RDONLY|unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(uninterrupted(func() error { return unix.Fsync(fd) }), unix.Close(fd))
 }

@@ -49,7 +49,7 @@ func driver(tb testing.TB, queues int, noRing bool) *storetest.Driver {
 
 func engines(t *testing.T, test func(t *testing.T, noRing bool)) {
 	t.Run("ring", func(t *testing.T) { test(t, false) })
-	t.Run("workers", func(t *testing.T) { test(t, true) })
+	t.Run("threads", func(t *testing.T) { test(t, true) })
 }
 
 func wantError(tb testing.TB, err, want error) {

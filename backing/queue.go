@@ -2,16 +2,20 @@ package backing
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/cpu"
+
+	"github.com/srptd/srptd/backing/internal/ring"
+	"github.com/srptd/srptd/internal/fifo"
 )
 
 const (
 	// ringShare is the number of requests that one store may have in one ring.
 	// The ring has no limit of its own, so stores never wait for each other.
 	ringShare = 256
+	// kernelThreads lets 32 stores hang with a full share before a ring has no thread left for others.
+	kernelThreads = 32 * ringShare
 	// ringRetry is the pause after the kernel had no memory for a submission.
 	ringRetry = time.Millisecond
 )
@@ -21,7 +25,7 @@ type QueueOptions struct {
 	// Wake is called, from any goroutine, after a completion that FD will not
 	// announce. One call may stand for all completions up to the next Poll.
 	Wake func()
-	// NoRing keeps the queue off io_uring, so that worker threads do all blocking I/O.
+	// NoRing keeps the queue off io_uring, so that each store's I/O threads do all blocking I/O.
 	NoRing bool
 }
 
@@ -35,29 +39,28 @@ type Queue struct {
 
 	wake   func()
 	noRing bool
-	ring   *ring // made at first need
+	ring   *ring.Ring[Request] // made at first need
 
-	lanes   map[*file]*lane // the stores that have requests in the ring
-	spare   []*lane
-	sized   *file // whose size has been watched for the writes that the next Poll submits
-	ready   list  // requests that the next pass of Poll advances
-	leaders list  // requests that start a flush at the end of this pass
+	shares map[*file]*share // the stores that have requests in the ring
+	spare  []*share
+	// sizeChecked is the file that has been checked for truncation since the last Poll.
+	sizeChecked *file
+	ready       list // requests that the next pass of Poll advances
+	leaders     list // requests that start a flush at the end of this pass
 
-	hasMail atomic.Bool    // mail is not empty
-	waking  sync.WaitGroup // calls of wake that Close must outlast
-	mu      sync.Mutex
-	mail    list // requests handed back by other goroutines
+	mail   fifo.Mailbox[Request] // requests handed back by other goroutines
+	waking sync.WaitGroup        // calls of wake that Close must outlast
 
 	_ cpu.CacheLinePad
 }
 
-// lane is one store's share of a ring.
-type lane struct {
+// share is one store's part of a ring.
+type share struct {
 	inRing  int  // at most ringShare
 	waiting list // empty unless inRing is ringShare
 }
 
-// NewQueue returns a queue on io_uring, or on worker threads where the system forbids io_uring.
+// NewQueue returns a queue on io_uring, or on I/O threads where the system forbids io_uring.
 func NewQueue(opts QueueOptions) *Queue {
 	q := &Queue{wake: opts.Wake, noRing: opts.NoRing}
 	if q.wake == nil {
@@ -72,16 +75,20 @@ func NewQueue(opts QueueOptions) *Queue {
 //
 // Done may submit requests, but must not call Poll.
 func (q *Queue) Poll() int {
-	q.sized = nil
-	if q.ready.empty() && q.leaders.empty() && !q.hasMail.Load() && (q.ring == nil || q.ring.idle()) {
+	q.sizeChecked = nil
+	if q.ready.Empty() && q.leaders.Empty() && !q.mail.Pending() && (q.ring == nil || q.ring.Idle()) {
 		return 0
 	}
 	for {
-		n := q.advance(q.ready.take()) + q.advance(q.takeMail()) + q.reap()
-		for r := q.leaders.pop(); r != nil; r = q.leaders.pop() {
+		n := q.advance(q.ready.Take())
+		if q.mail.Pending() {
+			n += q.advance(q.mail.Take())
+		}
+		n += q.reap()
+		for r := q.leaders.Pop(); r != nil; r = q.leaders.Pop() {
 			r.file.startRound(r)
 		}
-		if more := q.submit(); n > 0 || !more && q.ready.empty() {
+		if more := q.submit(); n > 0 || !more && q.ready.Empty() {
 			return n
 		}
 	}
@@ -90,25 +97,20 @@ func (q *Queue) Poll() int {
 // FD returns a descriptor that is readable while completions wait, or -1 if the
 // queue has none to offer at present. Ask again before each sleep.
 func (q *Queue) FD() int {
-	if q.ring == nil || q.ring.idle() {
+	if q.ring == nil || q.ring.Idle() {
 		return -1
 	}
-	return q.ring.fd()
+	return q.ring.FD()
 }
 
 // Complete is how a store finishes a request from any goroutine, after setting r.Err.
 func (q *Queue) Complete(r *Request) {
-	q.mu.Lock()
-	first := q.mail.empty()
-	q.mail.push(r)
-	if first {
-		q.waking.Add(1)
-		q.hasMail.Store(true)
+	// Once r is in the mailbox, the owner may finish it and call Close.
+	q.waking.Add(1)
+	if q.mail.Put(r, &r.link) {
+		q.wake()
 	}
-	q.mu.Unlock()
-	if first {
-		q.callWake()
-	}
+	q.waking.Done()
 }
 
 // Close releases the queue. No request may be in flight. Wake is not called
@@ -116,7 +118,7 @@ func (q *Queue) Complete(r *Request) {
 func (q *Queue) Close() {
 	q.waking.Wait()
 	if q.ring != nil {
-		q.ring.close()
+		q.ring.Close()
 		q.ring = nil
 	}
 }
@@ -126,19 +128,9 @@ func (q *Queue) callWake() {
 	q.waking.Done()
 }
 
-func (q *Queue) takeMail() list {
-	if !q.hasMail.Load() {
-		return list{}
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.hasMail.Store(false)
-	return q.mail.take()
-}
-
 // advance moves each request on by a stage and returns how many completed.
 func (q *Queue) advance(requests list) (completed int) {
-	for r := requests.pop(); r != nil; r = requests.pop() {
+	for r := requests.Pop(); r != nil; r = requests.Pop() {
 		if r.file == nil || r.file.advance(r) {
 			r.progress = progress{}
 			r.Done()
@@ -152,7 +144,7 @@ func (q *Queue) advance(requests list) (completed int) {
 // the owner of q may call it.
 func (q *Queue) handBack(r *Request) {
 	if r.queue == q {
-		q.ready.push(r)
+		q.ready.Push(r, &r.link)
 	} else {
 		r.queue.Complete(r)
 	}
@@ -163,21 +155,22 @@ func (q *Queue) enqueue(r *Request) bool {
 	if q.ring == nil && !q.openRing() {
 		return false
 	}
-	l := q.lanes[r.file]
-	if l == nil {
+	s := q.shares[r.file]
+	if s == nil {
 		if last := len(q.spare) - 1; last >= 0 {
-			l, q.spare = q.spare[last], q.spare[:last]
+			s, q.spare = q.spare[last], q.spare[:last]
 		} else {
-			l = new(lane)
+			s = new(share)
 		}
-		q.lanes[r.file] = l
+		q.shares[r.file] = s
 	}
-	if r.lane = l; l.inRing == ringShare {
-		l.waiting.push(r)
+	r.share = s
+	if s.inRing == ringShare {
+		s.waiting.Push(r, &r.link)
 		return true
 	}
-	l.inRing++
-	q.ring.stage(r)
+	s.inRing++
+	r.file.stageOn(q.ring, r)
 	return true
 }
 
@@ -185,34 +178,37 @@ func (q *Queue) openRing() bool {
 	if q.noRing {
 		return false
 	}
-	ring, err := newRing()
+	g, err := ring.New[Request](kernelThreads)
 	if err != nil {
 		q.noRing = true
 		return false
 	}
-	q.ring, q.lanes = ring, map[*file]*lane{}
+	q.ring, q.shares = g, map[*file]*share{}
 	return true
 }
 
-// leaveLane passes a place in the ring to the store's next waiting request.
-func (q *Queue) leaveLane(f *file, l *lane) {
-	if r := l.waiting.pop(); r != nil {
-		q.ring.stage(r)
-	} else if l.inRing--; l.inRing == 0 {
-		delete(q.lanes, f)
-		q.spare = append(q.spare, l)
+// leaveRing passes a place in the ring to the store's next waiting request.
+func (q *Queue) leaveRing(f *file, s *share) {
+	if r := s.waiting.Pop(); r != nil {
+		r.file.stageOn(q.ring, r)
+		return
+	}
+	s.inRing--
+	if s.inRing == 0 {
+		delete(q.shares, f)
+		q.spare = append(q.spare, s)
 	}
 }
 
 func (q *Queue) reap() int {
-	if q.ring == nil || q.ring.idle() {
+	if q.ring == nil || q.ring.Idle() {
 		return 0
 	}
 	var ended list
-	for r, result := q.ring.next(); r != nil; r, result = q.ring.next() {
-		q.leaveLane(r.file, r.lane)
+	for r, result := q.ring.Next(); r != nil; r, result = q.ring.Next() {
+		q.leaveRing(r.file, r.share)
 		if r.file.ringResult(r, result) {
-			ended.push(r)
+			ended.Push(r, &r.link)
 		}
 	}
 	return q.advance(ended)
@@ -221,12 +217,12 @@ func (q *Queue) reap() int {
 // submit enters the kernel if the ring needs it, and reports whether that left
 // completions to reap.
 func (q *Queue) submit() bool {
-	if q.ring == nil || !q.ring.needsEnter() {
+	if q.ring == nil || !q.ring.NeedsEnter() {
 		return false
 	}
-	if !q.ring.enter() {
+	if !q.ring.Enter() {
 		q.waking.Add(1)
 		time.AfterFunc(ringRetry, q.callWake)
 	}
-	return q.ring.hasCompletions()
+	return q.ring.HasCompletions()
 }

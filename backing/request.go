@@ -4,44 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"syscall"
+
+	"github.com/srptd/srptd/backing/internal/sys"
+	"github.com/srptd/srptd/internal/fifo"
 )
 
-// list is a FIFO of requests that never allocates. A request is in at most one.
-type list struct{ head, tail *Request }
-
-func (l *list) empty() bool { return l.head == nil }
-
-func (l *list) push(r *Request) {
-	r.next = nil
-	if l.head == nil {
-		l.head = r
-	} else {
-		l.tail.next = r
-	}
-	l.tail = r
-}
-
-// pop returns the oldest request, or nil.
-func (l *list) pop() *Request {
-	r := l.head
-	if r == nil {
-		return nil
-	}
-	if l.head, r.next = r.next, nil; l.head == nil {
-		l.tail = nil
-	}
-	return r
-}
-
-// take empties l and returns what it held.
-func (l *list) take() list {
-	all := *l
-	*l = list{}
-	return all
-}
-
-// sector is the smallest logical block of any store.
-const sector = 512
+// list holds requests in order, and never allocates. A request is in at most one.
+type list = fifo.Queue[Request]
 
 var (
 	errRange    = fmt.Errorf("request is misaligned or lies outside the store: %w", syscall.EINVAL)
@@ -53,6 +22,14 @@ var (
 // changes reports whether op alters a store.
 func (op Op) changes() bool {
 	return op == OpWrite || op == OpDiscard || op == OpZero || op == OpCopy || op == OpWriteSame || op == OpCompareAndWrite
+}
+
+// direction returns that of OpRead or OpWrite.
+func (op Op) direction() sys.Direction {
+	if op == OpWrite {
+		return sys.Write
+	}
+	return sys.Read
 }
 
 // span returns the number of bytes that r covers.
@@ -130,9 +107,3 @@ func checkSource(s Store, r *Request) error {
 	}
 	return nil
 }
-
-// roundDown rounds n down to a multiple of unit.
-func roundDown(n int64, unit int) int64 { return n - n%int64(unit) }
-
-// roundUp rounds n up to a multiple of unit.
-func roundUp(n int64, unit int) int64 { return roundDown(n+int64(unit)-1, unit) }

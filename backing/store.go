@@ -3,7 +3,12 @@
 //
 // A Store is shared by every poller. Each poller has one Queue, through which it
 // submits to any store and collects the results.
+//
+// To write a store of your own, implement Store and start its Submit with Check. To add
+// something to another store, embed a Wrapper. Package storetest checks either kind.
 package backing
+
+import "github.com/srptd/srptd/internal/fifo"
 
 // Op says what a Request does.
 type Op uint8
@@ -69,7 +74,7 @@ type Request struct {
 	// Mapped is the result of OpExtent.
 	Mapped bool
 
-	next *Request // link in the one list that holds the request
+	link fifo.Link[Request] // in the one list that holds the request
 	progress
 }
 

@@ -3,11 +3,12 @@ package backing
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
+
+	"github.com/srptd/srptd/backing/internal/blockdev"
 )
 
-func fakeSysfs(t *testing.T, attributes map[string]string) sysDir {
+func fakeSysfs(t *testing.T, attributes map[string]string) blockdev.Dir {
 	t.Helper()
 	dir := t.TempDir()
 	for name, value := range attributes {
@@ -19,7 +20,7 @@ func fakeSysfs(t *testing.T, attributes map[string]string) sysDir {
 			t.Fatal(err)
 		}
 	}
-	return sysDir(dir)
+	return blockdev.Dir(dir)
 }
 
 // Keys and fingerprints are saved in state files, so their spelling must not change.
@@ -48,38 +49,5 @@ func TestDeviceIdentities(t *testing.T) {
 		if got := identifyDevice(disk + "/p2"); got != want {
 			t.Errorf("%s = %q gives its partition %+v, want %+v", c.attribute, c.value, got, want)
 		}
-	}
-}
-
-func TestDeviceFeatures(t *testing.T) {
-	for _, c := range []struct {
-		discard, zeroes string
-		loop            bool
-		want            Features
-	}{
-		{"0", "4096", true, CanZero},
-		{"4096", "0", true, CanZero | CanDiscard},
-		{"4096", "4096", false, CanZero | CanDiscard},
-		{"4096", "4096", true, CanZero | CanDiscard | DiscardZeroes},
-	} {
-		var info Info
-		describeDevice(&info, fakeSysfs(t, map[string]string{"queue/discard_max_bytes": c.discard, "queue/write_zeroes_max_bytes": c.zeroes}), c.loop)
-		if info.Features != c.want {
-			t.Errorf("%+v gives %06b", c, info.Features)
-		}
-	}
-}
-
-// No kernel that the tests boot has such a store. OpenZFS 2.3 gives its record size as the unit of direct I/O.
-func TestLargeBlocksGetAdviceThatWorks(t *testing.T) {
-	large := Info{LogicalBlock: 128 << 10, PhysicalBlock: 128 << 10, Features: CanZero | CanDiscard}
-	if err := large.limitBlock(true); err == nil || !strings.Contains(err.Error(), `direct = "off"`) {
-		t.Errorf("direct I/O gives %v", err)
-	}
-	if err := large.limitBlock(false); err != nil || large != (Info{LogicalBlock: 4096, PhysicalBlock: 128 << 10}) {
-		t.Errorf("buffered I/O gives %+v, %v", large, err)
-	}
-	if err := (&Info{LogicalBlock: 4096}).limitBlock(true); err != nil {
-		t.Error(err)
 	}
 }

@@ -3,6 +3,8 @@ package backing
 import (
 	"errors"
 	"fmt"
+
+	"github.com/srptd/srptd/backing/internal/sys"
 )
 
 // Wrapper forwards everything to the store inside it, the optional abilities
@@ -96,7 +98,7 @@ func Grow(s Store, size int64) (Info, error) {
 	}
 	info, err := s.Refresh()
 	switch {
-	case err != nil || info.Size >= roundDown(size, info.LogicalBlock):
+	case err != nil || info.Size >= sys.RoundDown(size, info.LogicalBlock):
 		return info, err
 	case grows:
 		return info, errCannotGrow(info.Size, size, fmt.Sprintf("the Grow method of this kind of store (%T) left it too small", s))

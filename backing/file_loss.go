@@ -75,7 +75,7 @@ var errOvertaken = fmt.Errorf("a flush failed while this change was under way: %
 func (f *file) noteChange(r *Request) {
 	counts := r.Err == nil && !r.Durable
 	if !f.direct {
-		counts = r.Err == nil || r.moved > 0 || f.medium != onDevice
+		counts = r.Err == nil || r.moved > 0 || f.device == nil
 	}
 	switch {
 	case !counts || !f.exposure.add(r.started):
@@ -94,29 +94,25 @@ func (f *file) judgeRound(err error) {
 		return
 	}
 	// A file system may pass even direct writes through the page cache, so a file's failure always counts.
-	if e.flushFailed(e.now()) || f.direct && f.medium != onDevice {
+	if e.flushFailed(e.now()) || f.direct && f.device == nil {
 		f.flusher.fail(err)
 	}
 	e.endRound(false)
 }
 
-// poolIsFull reports whether err is a thin pool's refusal to flush. dm-thin treats a
-// flush as a write to the volume's first block, and refuses it if that would need
-// space. Nothing has reached the medium then, so nothing is lost.
-func (f *file) poolIsFull(err error) bool {
-	return f.direct && f.device.mapped && errors.Is(err, syscall.ENOSPC)
-}
+// poolIsFull reports whether the error of a flush is a thin pool's refusal, which loses nothing.
+func (f *file) poolIsFull(err error) bool { return f.device != nil && f.device.PoolIsFull(err) }
 
 // durableWriteFailed decides whether more than r has failed.
 func (f *file) durableWriteFailed(r *Request) bool {
 	switch {
-	case errors.Is(r.Err, syscall.ENOSPC), errors.Is(r.Err, ErrTruncated), f.medium == onDevice && errors.Is(r.Err, syscall.EROFS):
+	case errors.Is(r.Err, syscall.ENOSPC), errors.Is(r.Err, ErrTruncated), f.device != nil && errors.Is(r.Err, syscall.EROFS):
 		return true // It was turned away before any flush.
 	case f.direct && f.exposure.flushFailed(r.started):
 		// The write includes a flush, and that may be the part that failed.
 		f.flusher.fail(r.Err)
 		return f.flusher.refuse(r)
-	case f.direct && f.medium == onDevice:
+	case f.direct && f.device != nil:
 		return true
 	}
 	// The error may belong to an earlier write in the page cache. A round finds out.

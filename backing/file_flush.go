@@ -1,13 +1,11 @@
 package backing
 
 import (
-	"cmp"
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/srptd/srptd/backing/internal/pagecache"
 )
 
 // flusher lets one flush run at a time, over all queues. Linux reports a
@@ -30,37 +28,18 @@ type flusher struct {
 	refused list // waiting for saved
 }
 
-// syncFD returns the descriptor to flush. Under direct I/O that is not the one
-// that RWF_DSYNC writes use, which could take its error.
-func (f *file) syncFD() int {
-	if f.direct && f.sideFD >= 0 {
-		return f.sideFD
+// flushFD returns the descriptor to flush, or false if a flush takes more than that one call.
+func (f *file) flushFD() (int, bool) {
+	if f.regular != nil {
+		return f.regular.FlushFD()
 	}
-	return f.fd
-}
-
-// syncsTwice reports whether a flush needs both descriptors. On NFS any write can
-// take the error of an earlier one, which then shows only on the descriptor that
-// writes do not use. A FUSE server may flush only the one that they do.
-func (f *file) syncsTwice() bool { return f.medium == onOther }
-
-func (f *file) sync() error {
-	datasync := func(fd int) error { return uninterrupted(func() error { return unix.Fdatasync(fd) }) }
-	if f.syncsTwice() {
-		return f.ioError(cmp.Or(datasync(f.fd), datasync(f.sideFD)))
-	}
-	err := datasync(f.syncFD())
-	for f.poolIsFull(err) && f.device.mayGetSpace() {
-		time.Sleep(poolRetry)
-		err = datasync(f.syncFD())
-	}
-	return f.ioError(err)
+	return f.fd, true
 }
 
 // flushNow runs a round on the caller's goroutine. No request may be in flight.
 func (f *file) flushNow() error {
 	f.exposure.beginRound()
-	err := f.sync()
+	err := f.ioError(f.engine.Flush())
 	f.judgeRound(err)
 	return err
 }
@@ -69,7 +48,7 @@ func (f *file) flushNow() error {
 func (f *file) lastFlush() error {
 	err := f.flushNow()
 	if failure := f.flusher.wait(); failure != nil {
-		f.dropCache()
+		pagecache.Drop(f.fd) // Linux keeps the pages that it failed to write, as clean ones.
 		return failure
 	}
 	if err != nil && f.exposure.unflushed.Load() {
@@ -78,18 +57,13 @@ func (f *file) lastFlush() error {
 	return nil
 }
 
-// dropCache has later reads come from the medium. Linux keeps the pages that it failed to write, as clean ones.
-func (f *file) dropCache() {
-	_ = unix.Fadvise(f.fd, 0, 0, unix.FADV_DONTNEED) // It fails only where there is no cache.
-}
-
 // flush makes r wait for a round that starts after now.
 func (f *file) flush(r *Request) bool {
 	s := &f.flusher
 	if s.broken.Load() {
 		return s.refuse(r)
 	}
-	if f.medium == onMemory {
+	if f.inMemory {
 		r.stage = stageSynced
 		return f.advance(r)
 	}
@@ -97,11 +71,11 @@ func (f *file) flush(r *Request) bool {
 	defer s.mu.Unlock()
 	if s.led {
 		r.stage = stageFollow
-		s.waiting.push(r)
+		s.waiting.Push(r, &r.link)
 	} else {
 		s.led = true
 		r.stage = stageLead
-		r.queue.leaders.push(r)
+		r.queue.leaders.Push(r, &r.link)
 	}
 	return false
 }
@@ -111,7 +85,7 @@ func (f *file) flush(r *Request) bool {
 func (f *file) startRound(leader *Request) {
 	s := &f.flusher
 	s.mu.Lock()
-	s.round = s.waiting.take()
+	s.round = s.waiting.Take()
 	s.mu.Unlock()
 	f.exposure.beginRound()
 	leader.stage = stageSync
@@ -123,7 +97,7 @@ func (f *file) endRound(leader *Request) bool {
 	s, q := &f.flusher, leader.queue
 	f.judgeRound(leader.Err)
 	s.mu.Lock()
-	followers, next := s.round.take(), s.waiting.pop()
+	followers, next := s.round.Take(), s.waiting.Pop()
 	s.led = next != nil
 	s.mu.Unlock()
 
@@ -131,7 +105,7 @@ func (f *file) endRound(leader *Request) bool {
 	if leader.Err != nil {
 		outcome = stageFailed
 	}
-	for r := followers.pop(); r != nil; r = followers.pop() {
+	for r := followers.Pop(); r != nil; r = followers.Pop() {
 		r.stage, r.Err = outcome, leader.Err
 		if !broken || s.refuse(r) {
 			q.handBack(r)
@@ -140,7 +114,7 @@ func (f *file) endRound(leader *Request) bool {
 	if next != nil {
 		next.stage = stageLead
 		if next.queue == q {
-			q.leaders.push(next)
+			q.leaders.Push(next, &next.link)
 		} else {
 			next.queue.Complete(next)
 		}
@@ -173,9 +147,9 @@ func (s *flusher) save(failure error) {
 	}
 	s.mu.Lock()
 	s.saved = true
-	refused := s.refused.take()
+	refused := s.refused.Take()
 	s.mu.Unlock()
-	for r := refused.pop(); r != nil; r = refused.pop() {
+	for r := refused.Pop(); r != nil; r = refused.Pop() {
 		r.queue.Complete(r)
 	}
 }
@@ -187,7 +161,7 @@ func (s *flusher) refuse(r *Request) bool {
 	defer s.mu.Unlock()
 	r.stage, r.Err = stageFailed, s.failure
 	if !s.saved {
-		s.refused.push(r)
+		s.refused.Push(r, &r.link)
 	}
 	return s.saved
 }

@@ -1,11 +1,9 @@
-package backing_test
+package regular
 
 import (
 	"testing"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/srptd/srptd/backing"
 )
 
 func TestDirectBlock(t *testing.T) {
@@ -21,7 +19,7 @@ func TestDirectBlock(t *testing.T) {
 		"reads as writes":  {unix.Statx_t{Mask: both, Dio_mem_align: 512, Dio_offset_align: 4096}, 4096},
 		"XFS with reflink": {unix.Statx_t{Mask: both, Dio_mem_align: 512, Dio_offset_align: 4096, Dio_read_offset_align: 512}, 512},
 	} {
-		if got := backing.DirectBlockOf(&c.st); got != c.want {
+		if got := directBlockOf(&c.st); got != c.want {
 			t.Errorf("%s: %d, want %d", name, got, c.want)
 		}
 	}

@@ -1,4 +1,5 @@
-package backing
+// Package ring drives one io_uring for one goroutine.
+package ring
 
 /*
 #cgo LDFLAGS: -luring
@@ -16,17 +17,16 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/srptd/srptd/backing/internal/sys"
 )
 
 const (
 	submissionEntries = 128
 	// The kernel keeps completions beyond this number in a list, and drops none.
 	completionEntries = 2048
-	// kernelWorkers replaces the kernel's limit of four threads per CPU, which
-	// one hung store could use up.
-	kernelWorkers = 32 * ringShare
-	// ringTransfer is the most that one entry moves; its result is 32 bits wide.
-	ringTransfer = 1 << 30
+	// maxTransfer is the most that one entry moves; its result is 32 bits wide.
+	maxTransfer = 1 << 30
 
 	// Flags of Linux 5.19, which older headers lack. With them a completion does
 	// not interrupt a running poller, but raises sqTaskRun.
@@ -55,9 +55,10 @@ type completion struct {
 	_      uint32
 }
 
-// ring is one io_uring. liburing sets it up; after that its queues are used
+// Ring is one io_uring whose calls each stand for a T, which keeps their memory alive.
+// liburing sets it up; after that its queues are used
 // straight through the shared memory, with no call into C.
-type ring struct {
+type Ring[T any] struct {
 	c *C.struct_io_uring
 
 	sqHead, sqTail, sqFlags *uint32
@@ -67,13 +68,15 @@ type ring struct {
 
 	staged  []submission // not yet in the submission queue
 	mayWait bool         // submitting could block
-	// slots holds each staged or submitted request, and so keeps its memory alive
+	// slots holds each staged or submitted item, and so keeps its memory alive
 	// while the kernel knows only the address.
-	slots []*Request
+	slots []*T
 	free  []uint32 // indexes of the empty slots
 }
 
-func newRing() (*ring, error) {
+// New returns a ring, or an error where io_uring is forbidden or too old. Its limit of
+// kernel threads replaces the usual four for each CPU, which one hung store could use up.
+func New[T any](kernelThreads int) (*Ring[T], error) {
 	c := (*C.struct_io_uring)(C.calloc(1, C.sizeof_struct_io_uring))
 	if c == nil {
 		return nil, syscall.ENOMEM
@@ -86,7 +89,7 @@ func newRing() (*ring, error) {
 		C.free(unsafe.Pointer(c))
 		return nil, err
 	}
-	g := &ring{
+	g := &Ring[T]{
 		c:           c,
 		sqHead:      (*uint32)(c.sq.khead),
 		sqTail:      (*uint32)(c.sq.ktail),
@@ -98,10 +101,10 @@ func newRing() (*ring, error) {
 	}
 	submitInOrder((*uint32)(c.sq.array), len(g.submissions))
 	// A kernel that cannot raise the limit (before 5.15), or a filter that allows
-	// making a ring but not using it, is better served by our own workers.
-	limits := [2]C.uint{kernelWorkers, kernelWorkers}
+	// making a ring but not using it, is better served by I/O threads.
+	limits := [2]C.uint{C.uint(kernelThreads), C.uint(kernelThreads)}
 	if C.io_uring_register_iowq_max_workers(c, &limits[0]) < 0 || g.call(0) != 0 {
-		g.close()
+		g.Close()
 		return nil, errors.ErrUnsupported
 	}
 	return g, nil
@@ -123,66 +126,83 @@ func setUpRing(c *C.struct_io_uring, flags C.__u32) error {
 	return nil
 }
 
-func (g *ring) close() {
+// Close releases the ring.
+func (g *Ring[T]) Close() {
 	C.io_uring_queue_exit(g.c)
 	C.free(unsafe.Pointer(g.c))
 }
 
-func (g *ring) fd() int { return int(g.c.ring_fd) }
+// FD returns a descriptor that is readable while completions wait.
+func (g *Ring[T]) FD() int { return int(g.c.ring_fd) }
 
-func (g *ring) idle() bool { return len(g.free) == len(g.slots) }
+// Idle reports whether the ring holds no item.
+func (g *Ring[T]) Idle() bool { return len(g.free) == len(g.slots) }
 
-// stage notes the system call that r's present stage needs, for the next enter.
-func (g *ring) stage(r *Request) {
-	g.staged = append(g.staged, submission{})
-	f, op := r.file, &g.staged[len(g.staged)-1]
-	op.slot = uint64(g.hold(r))
-	if r.stage == stageSync {
-		op.opcode, op.fd, op.opFlags = C.IORING_OP_FSYNC, int32(f.syncFD()), C.IORING_FSYNC_DATASYNC
-		return
+// Start says on which thread the kernel starts a transfer.
+type Start uint8
+
+// The ways to start a transfer.
+const (
+	// OnKernelThread keeps the transfer off the submitter's thread.
+	OnKernelThread Start = iota
+	// AnyThread lets the kernel choose, for a transfer that cannot make the submitter wait.
+	AnyThread
+	// AnyThreadMayWait lets the kernel choose, and warns the Go scheduler before Enter.
+	AnyThreadMayWait
+)
+
+// Transfer stages a read or write with RWF flags, for the next Enter. Next returns item when it has ended.
+func (g *Ring[T]) Transfer(item *T, dir sys.Direction, fd int, b []byte, offset int64, flags int, start Start) {
+	op := g.stage(item)
+	op.opcode, op.fd, op.offset, op.opFlags = C.IORING_OP_READ, int32(fd), uint64(offset), uint32(flags)
+	op.addr, op.length = uint64(sys.Address(b)), uint32(min(len(b), maxTransfer))
+	if dir == sys.Write {
+		op.opcode = C.IORING_OP_WRITE
 	}
-	rest := r.Data[r.moved:]
-	op.fd, op.offset = int32(f.fd), uint64(r.Offset+int64(r.moved))
-	op.addr, op.length = uint64(address(rest)), uint32(min(len(rest), ringTransfer))
-	if op.opcode = C.IORING_OP_READ; r.Op == OpWrite {
-		op.opcode, op.opFlags = C.IORING_OP_WRITE, uint32(f.writeFlags(r))
-	}
-	switch {
-	case f.direct && f.medium == onDevice:
-		g.mayWait = true // a cgroup may throttle it
-	case !f.direct && f.ext4 && r.Op == OpWrite:
-		// The kernel hands this to a worker by itself, and then wakes fewer of them.
-	default:
-		// Left to itself the kernel would start the transfer on our thread, and wait there for
-		// the file's map, a frozen file system or room in the disk's queue.
+	switch start {
+	case OnKernelThread:
 		op.flags = C.IOSQE_ASYNC
+	case AnyThreadMayWait:
+		g.mayWait = true
+	case AnyThread:
 	}
 }
 
-func (g *ring) hold(r *Request) uint32 {
+// Datasync stages an fdatasync, as Transfer does a transfer.
+func (g *Ring[T]) Datasync(item *T, fd int) {
+	op := g.stage(item)
+	op.opcode, op.fd, op.opFlags = C.IORING_OP_FSYNC, int32(fd), C.IORING_FSYNC_DATASYNC
+}
+
+func (g *Ring[T]) stage(item *T) *submission {
+	g.staged = append(g.staged, submission{slot: uint64(g.hold(item))})
+	return &g.staged[len(g.staged)-1]
+}
+
+func (g *Ring[T]) hold(item *T) uint32 {
 	last := len(g.free) - 1
 	if last < 0 {
-		g.slots = append(g.slots, r)
+		g.slots = append(g.slots, item)
 		return uint32(len(g.slots) - 1)
 	}
 	slot := g.free[last]
-	g.free, g.slots[slot] = g.free[:last], r
+	g.free, g.slots[slot] = g.free[:last], item
 	return slot
 }
 
-func (g *ring) unsubmitted() bool {
+func (g *Ring[T]) unsubmitted() bool {
 	return len(g.staged) > 0 || atomic.LoadUint32(g.sqHead) != atomic.LoadUint32(g.sqTail)
 }
 
-// needsEnter reports whether there is work to submit, or completions that the
+// NeedsEnter reports whether there is work to submit, or completions that the
 // kernel posts only when entered.
-func (g *ring) needsEnter() bool {
-	return !g.idle() && (g.unsubmitted() || atomic.LoadUint32(g.sqFlags)&(C.IORING_SQ_CQ_OVERFLOW|sqTaskRun) != 0)
+func (g *Ring[T]) NeedsEnter() bool {
+	return !g.Idle() && (g.unsubmitted() || atomic.LoadUint32(g.sqFlags)&(C.IORING_SQ_CQ_OVERFLOW|sqTaskRun) != 0)
 }
 
-// enter makes the call that needsEnter asks for. It reports false if the kernel
+// Enter makes the call that NeedsEnter asks for. It reports false if the kernel
 // did not take everything, so that it must be tried again later.
-func (g *ring) enter() bool {
+func (g *Ring[T]) Enter() bool {
 	for {
 		tail := *g.sqTail
 		head := atomic.LoadUint32(g.sqHead)
@@ -204,28 +224,29 @@ func (g *ring) enter() bool {
 }
 
 // call submits entries, and has the kernel post the completions that it holds back.
-// It tells the Go scheduler only if it may wait; see transferNow.
-func (g *ring) call(entries uint32) (errno syscall.Errno) {
+// It tells the Go scheduler only if it may wait; see package sys.
+func (g *Ring[T]) call(entries uint32) (errno syscall.Errno) {
 	if g.mayWait {
-		_, _, errno = syscall.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(g.fd()), uintptr(entries), 0, C.IORING_ENTER_GETEVENTS, 0, 0)
+		_, _, errno = syscall.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(g.FD()), uintptr(entries), 0, C.IORING_ENTER_GETEVENTS, 0, 0)
 	} else {
-		_, _, errno = syscall.RawSyscall6(unix.SYS_IO_URING_ENTER, uintptr(g.fd()), uintptr(entries), 0, C.IORING_ENTER_GETEVENTS, 0, 0)
+		_, _, errno = syscall.RawSyscall6(unix.SYS_IO_URING_ENTER, uintptr(g.FD()), uintptr(entries), 0, C.IORING_ENTER_GETEVENTS, 0, 0)
 	}
 	return errno
 }
 
-func (g *ring) hasCompletions() bool { return *g.cqHead != atomic.LoadUint32(g.cqTail) }
+// HasCompletions reports whether Next would return an item.
+func (g *Ring[T]) HasCompletions() bool { return *g.cqHead != atomic.LoadUint32(g.cqTail) }
 
-// next returns a completed request and its system call's result, or nil.
-func (g *ring) next() (*Request, int) {
-	if !g.hasCompletions() {
+// Next returns a completed item and its system call's result, or nil.
+func (g *Ring[T]) Next() (*T, int) {
+	if !g.HasCompletions() {
 		return nil, 0
 	}
 	head := *g.cqHead
 	c := g.completions[head&uint32(len(g.completions)-1)]
 	atomic.StoreUint32(g.cqHead, head+1)
-	r := g.slots[c.slot]
+	item := g.slots[c.slot]
 	g.slots[c.slot] = nil
 	g.free = append(g.free, uint32(c.slot))
-	return r, int(c.result)
+	return item, int(c.result)
 }
