@@ -1,9 +1,6 @@
 package scsi
 
-import (
-	"encoding/binary"
-	"math/bits"
-)
+import "github.com/srptd/srptd/scsi/internal/sense"
 
 // need is a set of conditions that must hold for a command to run.
 type need uint16
@@ -11,15 +8,15 @@ type need uint16
 const (
 	// needUnit refuses a LUN that is not mapped.
 	needUnit need = 1 << iota
-	// needCalm reports a pending unit attention instead.
-	needCalm
+	// needNoAttention reports a pending unit attention instead of running the command.
+	needNoAttention
 	// needMedium refuses a disk without a store.
 	needMedium
 	// needWrite refuses a disk or mapping that is read-only.
 	needWrite
 	// needThin refuses a disk that cannot unmap.
 	needThin
-	// needLock refuses a shared store, whose other users no lock here keeps out.
+	// needLock refuses a shared store, since a lock in this process does not keep its other users out.
 	needLock
 	// needCompare refuses a disk that cannot compare and write a block atomically.
 	needCompare
@@ -30,13 +27,14 @@ const (
 	// tellsCapacity marks the commands from which hosts learn the disk's size.
 	tellsCapacity
 
-	// A command has at most one of these reservation classes; see conflicts.
+	// A command has at most one of these classes, which say what reservations it conflicts
+	// with: like TEST UNIT READY, PERSISTENT RESERVE IN, READ or WRITE. See conflicts.
 	classProbe
 	classPersistent
 	classRead
 	classWrite
 
-	needsDevice = needUnit | needCalm
+	needsDevice = needUnit | needNoAttention
 	needsReady  = needsDevice | needMedium
 	needsRead   = needsReady | classRead
 	needsWrite  = needsReady | needWrite | classWrite
@@ -45,34 +43,34 @@ const (
 // admit makes the checks that the command table asks for, in the order of
 // SAM-5 5.3.3, and starts the command.
 func (t *Task) admit() {
-	t.command = commands.find(&t.CDB)
+	t.spec = specs.find(&t.CDB)
 	needs := needsDevice
-	if t.command != nil {
-		needs = t.command.needs
+	if t.spec != nil {
+		needs = t.spec.needs
 	}
 	if t.unit != nil {
 		t.state = t.unit.disk.state.Load()
 	} else if needs&needUnit != 0 {
-		t.failWith(senseLUNNotSupported)
+		t.failWith(sense.LUNNotSupported)
 		return
 	}
-	if needs&needCalm != 0 {
+	if needs&needNoAttention != 0 {
 		among := anyAttention
 		if needs&classPersistent != 0 {
 			among = reservationAttentions
 		}
-		if code := t.unit.takeAttention(among); code != senseNone {
+		if code := t.unit.takeAttention(among); code != sense.None {
 			t.failWith(code)
 			return
 		}
 	}
 	switch {
-	case t.command == nil:
-		t.fail(commands.explainUnknown(&t.CDB))
-	case t.command.strayBits(&t.CDB):
-		t.fail(t.command.explainStrayBits(&t.CDB))
+	case t.spec == nil:
+		t.fail(specs.blameUnknown(&t.CDB))
+	case t.spec.HasStrayBits(&t.CDB):
+		t.fail(t.spec.BlameStrayBits(&t.CDB))
 	case t.unit == nil:
-		t.command.run(t)
+		t.spec.start(t)
 	case !t.refused(t.unit, t.state, needs):
 		t.pace()
 	}
@@ -92,44 +90,27 @@ func (t *Task) refused(u *unit, state *diskState, needs need) bool {
 		}
 		t.failWith(state.notReady())
 	case needs&needWrite != 0 && u.protected(state):
-		t.failWith(senseWriteProtected)
+		t.failWith(sense.WriteProtected)
 	case needs&needWrite != 0 && state.shared.WriteProtect:
-		t.failWith(senseSoftwareProtected)
+		t.failWith(sense.SoftwareProtected)
 	case needs&(needThin|needLock|needCompare) != 0 && state.lacks(needs):
-		t.fail(unknownOpcode())
+		t.fail(sense.BadOpcode())
 	default:
 		return false
 	}
 	return true
 }
 
-func (s *diskState) notReady() senseCode {
+func (s *diskState) notReady() sense.Code {
 	if s.Expected {
-		return senseBecomingReady
+		return sense.BecomingReady
 	}
-	return senseInterventionNeeded
+	return sense.InterventionNeeded
 }
 
 func (u *unit) protected(state *diskState) bool { return u.readOnly || state.ReadOnly }
 
-// strayBits reports whether the CDB sets a bit that the command does not take.
-func (c *command) strayBits(cdb *[16]byte) bool {
-	return binary.BigEndian.Uint64(cdb[:8])&c.refuses[0]|binary.BigEndian.Uint64(cdb[8:])&c.refuses[1] != 0
-}
-
-// explainStrayBits points at the first such bit. In a run of refused bits, which
-// is one field, it points at the most significant (SPC-4 4.5.2.4.2).
-func (c *command) explainStrayBits(cdb *[16]byte) sense {
-	for offset, b := range cdb {
-		refused := byte(c.refuses[offset/8] >> (56 - offset%8*8))
-		if b&refused == 0 {
-			continue
-		}
-		bit := bits.Len8(b&refused) - 1
-		for isControl := offset == len(c.usage)-1; !isControl && bit < 7 && refused>>(bit+1)&1 != 0; {
-			bit++
-		}
-		return badField(offset, bit)
-	}
-	panic("scsi: no stray bit to explain")
+// lacks reports whether the disk does not perform a command with those needs.
+func (s *diskState) lacks(needs need) bool {
+	return needs&needThin != 0 && !s.thin || needs&needLock != 0 && s.info.Shared || needs&needCompare != 0 && s.maxCompare == 0
 }

@@ -3,6 +3,8 @@ package scsi
 import (
 	"math/bits"
 	"sync/atomic"
+
+	"github.com/srptd/srptd/scsi/internal/sense"
 )
 
 // attention is a unit attention condition. Lower values are reported first (SAM-5 5.14).
@@ -23,19 +25,19 @@ const (
 	attentionLUNs
 )
 
-var attentionSense = [...]senseCode{
-	attentionPowerOn:       0x062900,
-	attentionReset:         0x062903,
-	attentionNexusLoss:     0x062907,
-	attentionCleared:       0x062a03,
-	attentionReleased:      0x062a04,
-	attentionPreempted:     0x062a05,
-	attentionBecameReady:   0x062800,
-	attentionCapacity:      0x062a09,
-	attentionModes:         0x062a01,
-	attentionModesSelected: 0x062a01,
-	attentionInquiry:       0x063f03,
-	attentionLUNs:          0x063f0e,
+var attentionSense = [...]sense.Code{
+	attentionPowerOn:       sense.PowerOn,
+	attentionReset:         sense.UnitReset,
+	attentionNexusLoss:     sense.NexusLoss,
+	attentionCleared:       sense.ReservationsPreempted,
+	attentionReleased:      sense.ReservationsReleased,
+	attentionPreempted:     sense.RegistrationsPreempted,
+	attentionBecameReady:   sense.BecameReady,
+	attentionCapacity:      sense.CapacityChanged,
+	attentionModes:         sense.ModesChanged,
+	attentionModesSelected: sense.ModesChanged,
+	attentionInquiry:       sense.InquiryChanged,
+	attentionLUNs:          sense.LUNsChanged,
 }
 
 // attentionSet has the bit 1<<a for each attention a.
@@ -79,12 +81,12 @@ func (a *attentions) clear(which attention) { a.bits.And(^uint32(1 << which)) }
 
 func (a *attentions) has(which attention) bool { return a.bits.Load()&(1<<which) != 0 }
 
-// take removes the most urgent condition among those given, or returns senseNone.
-func (a *attentions) take(among attentionSet) senseCode {
+// take removes the most urgent condition among those given, or returns sense.None.
+func (a *attentions) take(among attentionSet) sense.Code {
 	for {
 		set := a.bits.Load()
 		if set&uint32(among) == 0 {
-			return senseNone
+			return sense.None
 		}
 		first := bits.TrailingZeros32(set & uint32(among))
 		if a.bits.CompareAndSwap(set, set&^(1<<first)) {
@@ -94,8 +96,8 @@ func (a *attentions) take(among attentionSet) senseCode {
 }
 
 // takeAttention removes the next condition that a command to u must report.
-func (u *unit) takeAttention(among attentionSet) senseCode {
-	if code := u.pending.take(among); code != senseNone {
+func (u *unit) takeAttention(among attentionSet) sense.Code {
+	if code := u.pending.take(among); code != sense.None {
 		return code
 	}
 	return u.nexus.pending.take(among)

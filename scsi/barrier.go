@@ -10,16 +10,17 @@ import (
 // lane applies every barrier, and all in the same order. On each lane a barrier
 //
 //   - awaits the matching tasks that were there before it, and
-//   - holds, at its gate and until it is released, those that come after it.
+//   - holds, at its checkpoint and until it is released, those that come after it.
 //
-// A task is stamped with the lane's last barrier when it comes to a gate, which
-// places it in the barriers' order. Everything waits only for what is earlier in
-// that order, so nothing deadlocks and nothing starves. A task that raises a
-// barrier comes to the gate just ahead of it.
+// When a task comes to a checkpoint it is stamped with the number of the last barrier
+// that its lane has applied. That gives tasks and barriers one order. Everything waits
+// only for what is earlier in it, so nothing deadlocks and nothing starves. A task that
+// raises a barrier takes the place just ahead of it.
 type barrier struct {
 	// matches must be safe to call from every lane.
 	matches func(*Task) bool
-	gate    gate
+	// holdsAt is where later tasks are held. A barrier that has a checkpoint must be released.
+	holdsAt checkpoint
 	// ordering marks the barrier of a task attribute, which HEAD OF QUEUE overtakes.
 	ordering bool
 	// awaits says how far a matching task must get. If it is nil, none is awaited.
@@ -31,8 +32,8 @@ type barrier struct {
 	// drained, if set, runs on whichever thread finishes the wait.
 	drained func()
 
-	// owner is the task that raised the barrier, which the barrier passes over.
-	// Only the lane home may look at these three.
+	// owner is the task that raised the barrier, if one did, and is neither awaited nor
+	// aborted by it. Only home, the owner's lane, may look at owner and released.
 	owner    *Task
 	home     *Lane
 	released bool
@@ -43,26 +44,26 @@ type barrier struct {
 
 type barrierSeq uint64
 
-// notArrived is the stamp of a task that is not at or past a gate.
+// notArrived is the stamp of a task that is not at or past a checkpoint.
 const notArrived barrierSeq = math.MaxUint64
 
-// gate is a point in a task's life where barriers can hold it.
-type gate uint8
+// checkpoint is a point in a task's life where barriers can hold it.
+type checkpoint uint8
 
 const (
-	gateNone gate = iota
-	// gateAdmit comes before any check, and before the task has buffers.
-	gateAdmit
-	// gateStore comes with data and buffers in hand, so a task past it needs only the store.
-	gateStore
-	gates
+	noCheckpoint checkpoint = iota
+	// beforeAdmit comes before any check, and before the task has a buffer.
+	beforeAdmit
+	// beforeStore comes with buffer and data in hand, so a task past it needs only the store.
+	beforeStore
+	checkpoints
 )
 
 // milestone is a point in a task's life for which barriers can wait.
 type milestone uint8
 
 const (
-	passed milestone = iota
+	passed milestone = iota // nothing to wait for
 	leftStore
 	ended
 	milestones
@@ -70,7 +71,7 @@ const (
 
 // awaitStore awaits the tasks that may still touch a store.
 func awaitStore(t *Task, b *barrier) milestone {
-	if t.stamp[gateStore] < b.seq {
+	if t.stamp[beforeStore] < b.seq {
 		return leftStore
 	}
 	return passed
@@ -78,7 +79,7 @@ func awaitStore(t *Task, b *barrier) milestone {
 
 // awaitEarlier awaits the end of the tasks that arrived first.
 func awaitEarlier(t *Task, b *barrier) milestone {
-	if t.stamp[gateAdmit] < b.seq {
+	if t.stamp[beforeAdmit] < b.seq {
 		return ended
 	}
 	return passed
@@ -96,15 +97,16 @@ func awaitAborted(requester *Nexus) func(*Task, *barrier) milestone {
 	}
 }
 
-// drain counts the tasks of one lane that a barrier awaits.
-type drain struct {
+// laneWait counts the tasks of one lane that a barrier awaits.
+type laneWait struct {
 	barrier *barrier
 	tasks   int
 }
 
-func (d *drain) done() {
-	if d.tasks--; d.tasks == 0 {
-		d.barrier.laneDone()
+func (w *laneWait) done() {
+	w.tasks--
+	if w.tasks == 0 {
+		w.barrier.laneDone()
 	}
 }
 
@@ -114,13 +116,13 @@ func (b *barrier) laneDone() {
 	}
 }
 
-// raise sends b to every lane. If it has a gate, it must later be released.
+// raise sends b to every lane.
 func (s *Server) raise(b *barrier) {
 	s.mu.Lock()
 	s.lastSeq++
 	b.seq = s.lastSeq
-	b.lanes.Store(int32(len(s.lanes)) + 1)
-	if b.gate != gateNone {
+	b.lanes.Store(int32(len(s.lanes)) + 1) // The 1 is this call, so that a server without lanes drains too.
+	if b.holdsAt != noCheckpoint {
 		s.standing = append(s.standing, b)
 	}
 	for _, l := range s.lanes {
@@ -143,19 +145,20 @@ func without(list []*barrier, b *barrier) []*barrier {
 	return slices.DeleteFunc(list, func(other *barrier) bool { return other == b })
 }
 
+// apply gives b its place among the lane's tasks.
 func (l *Lane) apply(b *barrier) {
 	var owner *Task
 	if b.home == l && !b.released {
 		owner = b.owner
 	}
-	if b.gate != gateNone {
-		if owner != nil && owner.stamp[b.gate] == notArrived {
-			owner.stamp[b.gate] = l.seen
+	if b.holdsAt != noCheckpoint {
+		if owner != nil && owner.stamp[b.holdsAt] == notArrived {
+			owner.stamp[b.holdsAt] = l.seen
 		}
-		l.holds[b.gate] = append(l.holds[b.gate], b)
+		l.holds[b.holdsAt] = append(l.holds[b.holdsAt], b)
 	}
 	l.seen = b.seq
-	wait := &drain{barrier: b, tasks: 1}
+	wait := &laneWait{barrier: b, tasks: 1} // The 1 is this loop, so that the wait cannot end before it does.
 	for _, t := range l.tasks {
 		if t == owner || !b.matches(t) {
 			continue
@@ -179,12 +182,13 @@ func (l *Lane) apply(b *barrier) {
 	wait.done()
 }
 
+// lift lets go the tasks that only b was holding.
 func (l *Lane) lift(b *barrier) {
-	l.holds[b.gate] = without(l.holds[b.gate], b)
-	for t := l.held.head; t != nil; {
-		next := t.after
-		if t.heldAt == b.gate && !t.blocked(b.gate) {
-			l.held.remove(t)
+	l.holds[b.holdsAt] = without(l.holds[b.holdsAt], b)
+	for t := l.held.Front(); t != nil; {
+		next := t.link.Next()
+		if t.heldAt == b.holdsAt && !t.blocked(b.holdsAt) {
+			l.held.Remove(&t.link)
 			t.yield(t.next)
 		}
 		t = next
@@ -192,9 +196,9 @@ func (l *Lane) lift(b *barrier) {
 }
 
 // blocked reports whether a barrier that was there before t holds it.
-func (t *Task) blocked(g gate) bool {
-	for _, b := range t.lane.holds[g] {
-		if b.seq > t.stamp[g] {
+func (t *Task) blocked(at checkpoint) bool {
+	for _, b := range t.lane.holds[at] {
+		if b.seq > t.stamp[at] {
 			break
 		}
 		if overtakes := b.ordering && t.Attribute == HeadOfQueue; !overtakes && b.matches(t) {
@@ -204,30 +208,31 @@ func (t *Task) blocked(g gate) bool {
 	return false
 }
 
-// pass takes a stamped task through a gate, and then runs next.
-func (t *Task) pass(g gate, next step) {
-	if len(t.lane.holds[g]) == 0 || !t.blocked(g) {
+// pass takes a stamped task through a checkpoint, and then runs next.
+func (t *Task) pass(at checkpoint, next stage) {
+	if len(t.lane.holds[at]) == 0 || !t.blocked(at) {
 		next(t)
 		return
 	}
-	t.phase, t.heldAt, t.next = phaseWaiting, g, next
-	t.lane.held.push(t)
+	t.heldAt = at
+	t.wait(phaseHeld, next)
+	t.lane.held.Push(t, &t.link)
 }
 
-// own makes b the task's: it is released when the task leaves b's gate.
+// own makes b the task's: it is released when the task leaves the store, if it holds
+// there, and otherwise when the task finishes.
 func (t *Task) own(b *barrier) *barrier {
 	b.owner, b.home = t, t.lane
 	t.owned = append(t.owned, b)
 	return b
 }
 
-// raise sends b to every lane, waits until it has drained, passes its gate, and runs next.
-func (t *Task) raise(b *barrier, next step) {
-	t.phase = phaseWaiting
+// raise sends b to every lane, waits until it has drained, passes its checkpoint, and runs next.
+func (t *Task) raise(b *barrier, next stage) {
+	t.wait(phaseDraining, func(t *Task) { t.pass(b.holdsAt, next) })
 	b.drained = func() {
 		b.home.Post(func() {
-			if !b.released && t.phase == phaseWaiting {
-				t.next = func(t *Task) { t.pass(b.gate, next) }
+			if !b.released && t.phase == phaseDraining { // Otherwise the task was aborted, and may have been reused.
 				t.run()
 			}
 		})
@@ -235,14 +240,14 @@ func (t *Task) raise(b *barrier, next step) {
 	t.lane.server.raise(t.own(b))
 }
 
-// releaseOwned releases the task's barriers at one gate.
-func (t *Task) releaseOwned(g gate) {
+// releaseOwned releases the task's barriers at one checkpoint.
+func (t *Task) releaseOwned(at checkpoint) {
 	t.owned = slices.DeleteFunc(t.owned, func(b *barrier) bool {
-		if b.gate != g {
+		if b.holdsAt != at {
 			return false
 		}
 		b.released = true
-		if g != gateNone {
+		if at != noCheckpoint {
 			t.lane.server.release(b)
 		}
 		return true

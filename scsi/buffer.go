@@ -1,14 +1,21 @@
 package scsi
 
-const pageSize = 4096
+import "github.com/srptd/srptd/scsi/internal/sense"
+
+const (
+	pageSize = 4096
+	// maxScratch is the room that a task has beside its data-out, and so the
+	// most that a long command reads or writes at once.
+	maxScratch = MaxBuffer - MaxTransfer
+)
 
 // receive gets out bytes of data-out at the start of t.buffer, with room for size
 // bytes in all, and runs next. A task gets one buffer in its life, so that none
 // waits for memory while it holds some.
-func (t *Task) receive(out, size int, next step) {
+func (t *Task) receive(out, size int, next stage) {
 	if out > t.OutLength {
 		t.Result.OutOverflow = out - t.OutLength
-		t.failWith(senseInvalidFieldInIU)
+		t.failWith(sense.InvalidFieldInIU)
 		return
 	}
 	t.Result.Received = out
@@ -17,19 +24,30 @@ func (t *Task) receive(out, size int, next step) {
 		next(t)
 		return
 	}
-	// Tasks that hold buffers may be waiting for this one to leave the store.
-	if t.stamp[gateStore] != notArrived {
+	// It must not wait for memory while it is at the store: the tasks that hold the memory may be waiting for it.
+	if t.stamp[beforeStore] != notArrived {
 		t.leave()
 	}
-	t.size, t.cost, t.acquired = size, costOf(size), next
-	t.takeShares()
+	t.size, t.cost, t.onBuffer = size, costOf(size), next
+	t.takeQuotas()
 }
 
 // borrow gets a buffer of size bytes, which may hold anything, and runs next.
-func (t *Task) borrow(size int, next step) { t.receive(0, size, next) }
+func (t *Task) borrow(size int, next stage) { t.receive(0, size, next) }
 
+// receiveWithScratch is receive, with scratch space of that many bytes, up to maxScratch.
+func (t *Task) receiveWithScratch(out int, scratch int64, next stage) {
+	t.receive(out, pageAligned(out)+int(min(scratch, maxScratch)), next)
+}
+
+func (t *Task) dataOut() []byte { return t.buffer[:t.Result.Received] }
+func (t *Task) scratch() []byte { return t.buffer[pageAligned(t.Result.Received):t.size] }
+
+func pageAligned(n int) int { return (n + pageSize - 1) &^ (pageSize - 1) }
+
+// acquire asks the transport for the buffer, once the task has its quotas.
 func (t *Task) acquire() {
-	t.phase, t.next = phaseTransfer, t.acquired
+	t.wait(phaseTransfer, t.onBuffer)
 	if buffer := t.Transport.Acquire(t.size, t.Result.Received); buffer != nil {
 		t.Resume(buffer)
 	}

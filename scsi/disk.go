@@ -68,7 +68,7 @@ type Disk struct {
 	readErrors, writeErrors atomic.Uint64
 	throttle                throttle
 
-	adopting sync.Mutex // makes one act of a new document and its effects; taken before mu
+	adopting sync.Mutex // keeps each new shared state together with its attentions and aborts; taken before mu
 	mu       sync.Mutex // serializes changes of state
 	attached []*attachment
 }
@@ -178,7 +178,8 @@ func (d *Disk) reconfigure(cfg DiskConfig) (old, now *diskState, err error) {
 	old = d.state.Load()
 	shared := old.shared
 	if cfg.Reservations != old.Reservations {
-		if shared, err = loadShared(cfg.Reservations); err != nil {
+		shared, err = loadShared(cfg.Reservations)
+		if err != nil {
 			return nil, nil, err
 		}
 	}

@@ -9,9 +9,9 @@ type TableRow struct {
 
 // Table lists the commands by operation code.
 func Table() (rows []TableRow) {
-	for _, byOpcode := range commands {
+	for _, byOpcode := range specs {
 		for _, c := range byOpcode {
-			rows = append(rows, TableRow{Name: c.name, Usage: c.usage, HasAction: c.hasAction})
+			rows = append(rows, TableRow{Name: c.name, Usage: c.Usage, HasAction: c.HasAction})
 		}
 	}
 	return rows

@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/scsi/internal/sense"
 )
 
 // storeFailure says how a host learns of a store's error.
@@ -15,22 +16,22 @@ import (
 // ERROR and UNRECOVERED READ ERROR up to the program. For all else, MEDIUM ERROR: WRITE
 // ERROR included, it blames the path and tries the next, with queue_if_no_path for ever.
 // That is right only for a store that may come back, or that another gateway may reach.
-func storeFailure(op backing.Op, err error, shared bool) (Status, senseCode) {
+func storeFailure(op backing.Op, err error, shared bool) (Status, sense.Code) {
 	switch {
 	case errors.Is(err, syscall.EAGAIN), errors.Is(err, syscall.ENOMEM):
-		return StatusBusy, senseNone
+		return StatusBusy, sense.None
 	case lacksSpace(err):
-		return StatusCheckCondition, senseAllocationFailed
+		return StatusCheckCondition, sense.AllocationFailed
 	case errors.Is(err, syscall.EROFS):
-		return StatusCheckCondition, senseWriteProtected
+		return StatusCheckCondition, sense.WriteProtected
 	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.ENXIO):
-		return StatusCheckCondition, senseInterventionNeeded
+		return StatusCheckCondition, sense.InterventionNeeded
 	case shared && (errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.ESHUTDOWN) || errors.Is(err, syscall.ENOTCONN)):
-		return StatusCheckCondition, senseUnreachable
+		return StatusCheckCondition, sense.CommunicationFailure
 	case onlyReads(op):
-		return StatusCheckCondition, senseReadError
+		return StatusCheckCondition, sense.ReadError
 	default:
-		return StatusCheckCondition, senseTargetFailure
+		return StatusCheckCondition, sense.TargetFailure
 	}
 }
 
@@ -42,42 +43,42 @@ func onlyReads(op backing.Op) bool {
 	return op == backing.OpRead || op == backing.OpExtent || op == backing.OpPrefetch
 }
 
-// work is a kind of request to either of a disk's stores.
-type work uint32
+// requestKind is a kind of request to either of a disk's stores.
+type requestKind uint32
 
 const (
-	workNone work = iota
-	workRead
-	workWrite
-	workFlush
-	workDiscard
-	workExtent
-	workPrefetch
-	// workConsult is any request to the reservation store, and workSave one that changes what survives a restart.
-	workConsult
-	workSave
+	requestNone requestKind = iota
+	requestRead
+	requestWrite
+	requestFlush
+	requestDiscard
+	requestExtent
+	requestPrefetch
+	// requestConsult is any request to the reservation store, and requestSave one that changes what survives a restart.
+	requestConsult
+	requestSave
 )
 
 // attempt is a request, as far as it can show that an earlier failure is over. If
 // start equals end, it is about no blocks in particular.
 type attempt struct {
-	work       work
+	kind       requestKind
 	start, end int64
 }
 
 func attemptOf(r *backing.Request) attempt {
-	a := attempt{work: workWrite, start: r.Offset, end: r.Offset + r.Length}
+	a := attempt{kind: requestWrite, start: r.Offset, end: r.Offset + r.Length}
 	switch r.Op {
 	case backing.OpRead:
-		a.work = workRead
+		a.kind = requestRead
 	case backing.OpDiscard:
-		a.work = workDiscard
+		a.kind = requestDiscard
 	case backing.OpFlush:
-		return attempt{work: workFlush}
+		return attempt{kind: requestFlush}
 	case backing.OpExtent:
-		a.work, a.end = workExtent, a.start+1
+		a.kind, a.end = requestExtent, a.start+1
 	case backing.OpPrefetch:
-		a.work = workPrefetch
+		a.kind = requestPrefetch
 	case backing.OpWrite, backing.OpZero, backing.OpCopy, backing.OpWriteSame, backing.OpCompareAndWrite:
 	}
 	return a
@@ -88,24 +89,24 @@ type health struct {
 	// mu keeps the calls of OnError and OnRecovery in the order of their causes. It guards
 	// writes to the other fields. Lanes read them without it, to pass over most successes.
 	mu         sync.Mutex
-	awaited    atomic.Uint32 // a work
+	awaited    atomic.Uint32 // a requestKind
 	start, end atomic.Int64
 }
 
-func (h *health) failing() bool { return work(h.awaited.Load()) != workNone }
+func (h *health) failing() bool { return requestKind(h.awaited.Load()) != requestNone }
 
 func (h *health) await(a attempt) {
 	h.start.Store(a.start)
 	h.end.Store(a.end)
-	h.awaited.Store(uint32(a.work))
+	h.awaited.Store(uint32(a.kind))
 }
 
 // after returns what is still awaited once done has succeeded, and whether that is
 // less than before. A host may retry in pieces, so each that covers an end of the range shortens it.
 func (h *health) after(done attempt) (left attempt, shorter bool) {
-	left = attempt{work: work(h.awaited.Load()), start: h.start.Load(), end: h.end.Load()}
+	left = attempt{kind: requestKind(h.awaited.Load()), start: h.start.Load(), end: h.end.Load()}
 	switch {
-	case done.work != left.work && (done.work != workSave || left.work != workConsult):
+	case done.kind != left.kind && (done.kind != requestSave || left.kind != requestConsult):
 		return left, false
 	case left.start == left.end, done.start <= left.start && done.end >= left.end:
 		return attempt{}, true
@@ -121,8 +122,8 @@ func (h *health) after(done attempt) (left attempt, shorter bool) {
 
 // failed tells the disk's owner of a failure.
 func (d *Disk) failed(a attempt, err error) {
-	if a.work < workConsult && lacksSpace(err) {
-		a = attempt{work: workWrite}
+	if a.kind < requestConsult && lacksSpace(err) {
+		a = attempt{kind: requestWrite}
 	}
 	d.health.mu.Lock()
 	defer d.health.mu.Unlock()
@@ -144,7 +145,7 @@ func (d *Disk) succeeded(a attempt) {
 		return
 	}
 	d.health.await(left)
-	if tell := d.state.Load().OnRecovery; tell != nil && left.work == workNone {
+	if tell := d.state.Load().OnRecovery; tell != nil && left.kind == requestNone {
 		tell()
 	}
 }
@@ -186,6 +187,6 @@ func (t *Task) failAsStore() {
 	case t.request.Op == backing.OpFlush:
 		t.failWith(code)
 	default:
-		t.fail(sense{code: code}.withInformation(uint64(t.request.Offset) >> t.target.state.shift))
+		t.fail(code.At(uint64(t.request.Offset) >> t.target.state.shift))
 	}
 }

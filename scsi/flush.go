@@ -8,8 +8,9 @@ import (
 
 // flushAlone flushes the store on behalf of no command. A failure goes to OnError.
 //
-// It uses no lane, since there may be none and any may close meanwhile. Its queue
-// is polled by whichever goroutine wakes it, one at a time, and holds nothing to close.
+// It cannot use a lane's queue, since there may be no lane and any may close meanwhile.
+// So it makes a queue of its own, which has no ring and therefore needs no closing.
+// Whichever goroutine wakes that queue polls it, one at a time.
 func (d *Disk) flushAlone(store backing.Store, done func()) {
 	r := &backing.Request{Op: backing.OpFlush}
 	r.Done = func() {

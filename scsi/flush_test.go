@@ -57,7 +57,8 @@ func turnCacheOff(t *testing.T, server *scsi.Server, store backing.Store) <-chan
 	config, done := scsitest.Config("d", store), make(chan struct{}, 1)
 	config.Writeback = true
 	disk, err := server.NewDisk("d", config)
-	if config.Writeback = false; err == nil {
+	config.Writeback = false
+	if err == nil {
 		err = disk.Configure(config, func() { done <- struct{}{} })
 	}
 	if err != nil {

@@ -1,6 +1,11 @@
 package scsi
 
-import "bytes"
+import (
+	"bytes"
+	"slices"
+
+	"github.com/srptd/srptd/scsi/internal/inquiry"
+)
 
 // Identity is how hosts recognize a disk. One with no Serial, NAA, EUI64 or T10 is
 // not known yet: the pages that would carry it answer NOT READY.
@@ -27,10 +32,18 @@ func (id Identity) equal(other Identity) bool {
 		id.T10 == other.T10 && bytes.Equal(id.NAA, other.NAA) && bytes.Equal(id.EUI64, other.EUI64)
 }
 
+// designators returns the names by which page 83 and EXTENDED COPY know the disk.
+func (id Identity) designators() []inquiry.Designator {
+	all := []inquiry.Designator{
+		{Kind: inquiry.NAA, Name: string(id.NAA)}, {Kind: inquiry.EUI64, Name: string(id.EUI64)}, {Kind: inquiry.T10, Name: id.t10()},
+	}
+	return slices.DeleteFunc(all, func(d inquiry.Designator) bool { return d.Name == "" })
+}
+
 // t10 returns the T10 vendor ID designator, or nothing: the vendor alone would name all its disks.
 func (id Identity) t10() string {
 	if id.T10 != "" || id.Serial == "" {
 		return id.T10
 	}
-	return padded(id.Vendor, 8) + id.Serial
+	return inquiry.VendorID(id.Vendor, id.Serial)
 }

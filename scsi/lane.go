@@ -2,13 +2,12 @@ package scsi
 
 import (
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/cpu"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/internal/fifo"
 )
 
 // LaneOptions configures a Lane.
@@ -27,36 +26,34 @@ type LaneOptions struct {
 // and those of its sessions and tasks belong to that thread, and must not be
 // called from within a Transport method.
 type Lane struct {
-	_ cpu.CacheLinePad // its neighbours in memory may be another thread's
+	_ cpu.CacheLinePad // keeps other threads' data out of the lane's cache lines
 
 	server *Server
 	opts   LaneOptions
 	stores *backing.Queue
 
-	tasks []*Task   // from Submit to End
-	ready taskQueue // to run at the next Step
-	held  taskQueue // stopped at a gate
-	holds [gates][]*barrier
-	seen  barrierSeq // the last barrier applied here
+	tasks []*Task                 // from Submit to End
+	ready fifo.Queue[Task]        // to run at the next Step
+	held  fifo.Queue[Task]        // stopped at a checkpoint
+	holds [checkpoints][]*barrier // that stand at each checkpoint, oldest first
+	seen  barrierSeq              // the last barrier applied here
 
-	awaitingEnds int // barriers' waits for an end, and tasks that wait for a share
+	awaitingEnds int // counts the barriers and tasks that cannot go on until some task has ended
 
 	flows      map[*attachment]*flow
-	diskShares map[*Disk]*share
-	hostShares map[*Nexus]*share
+	diskQuotas map[*Disk]*quota
+	hostQuotas map[*Nexus]*quota
 	stats      map[StatsKey]*Stats
 
-	throttles []*throttle // at which tasks wait
-	tickets   map[*throttle]int
-	due       time.Duration // of the first of them
+	throttles   []*throttle       // at which this lane's tasks wait
+	throttled   map[*throttle]int // how many wait at each
+	throttleDue time.Duration     // when the first of those throttles admits a task
 
 	clock       time.Duration
 	clockFresh  bool
-	inlineBytes int // moved by inline stores since the clock was read
+	inlineBytes int // moved on this thread by stores since the clock was read
 
-	hasMail atomic.Bool
-	mu      sync.Mutex
-	mail    []func()
+	mail fifo.Calls
 
 	_ cpu.CacheLinePad
 }
@@ -68,16 +65,17 @@ func (s *Server) NewLane(opts LaneOptions) *Lane {
 		opts:       opts,
 		stores:     backing.NewQueue(backing.QueueOptions{Wake: opts.Wake, NoRing: opts.NoRing}),
 		flows:      map[*attachment]*flow{},
-		diskShares: map[*Disk]*share{},
-		hostShares: map[*Nexus]*share{},
-		tickets:    map[*throttle]int{},
+		diskQuotas: map[*Disk]*quota{},
+		hostQuotas: map[*Nexus]*quota{},
+		throttled:  map[*throttle]int{},
 		stats:      map[StatsKey]*Stats{},
+		mail:       fifo.Calls{Wake: opts.Wake},
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l.seen = s.lastSeq
 	for _, b := range s.standing {
-		l.holds[b.gate] = append(l.holds[b.gate], b)
+		l.holds[b.holdsAt] = append(l.holds[b.holdsAt], b)
 	}
 	s.lanes = append(s.lanes, l)
 	return l
@@ -87,10 +85,10 @@ func (s *Server) NewLane(opts LaneOptions) *Lane {
 // thread may sleep if it has called nothing since a Step that returned false.
 func (l *Lane) Step() bool {
 	l.clockFresh = false
-	worked := l.readMail()
-	// Tasks that yield again wait for the next step, so a long command cannot starve the rest.
-	for n := l.ready.length; n > 0 && l.ready.head != nil; n-- {
-		l.ready.pop().run()
+	worked := l.mail.Run()
+	// Tasks that yield again wait for the next Step, so a long command cannot starve the rest.
+	for n := l.ready.Len(); n > 0 && !l.ready.Empty(); n-- {
+		l.ready.Pop().run()
 		worked = true
 	}
 	l.serveThrottles()
@@ -104,28 +102,7 @@ func (l *Lane) FD() int { return l.stores.FD() }
 
 // Post has the lane's thread call f. Calls keep their order, also relative to
 // whatever the server was asked to do before. Any goroutine may call it.
-func (l *Lane) Post(f func()) {
-	l.mu.Lock()
-	l.mail = append(l.mail, f)
-	l.hasMail.Store(true)
-	l.mu.Unlock()
-	l.opts.Wake()
-}
-
-func (l *Lane) readMail() bool {
-	if !l.hasMail.Load() {
-		return false
-	}
-	l.mu.Lock()
-	mail := l.mail
-	l.mail = nil
-	l.hasMail.Store(false)
-	l.mu.Unlock()
-	for _, f := range mail {
-		f()
-	}
-	return true
-}
+func (l *Lane) Post(f func()) { l.mail.Post(f) }
 
 // Close removes a lane whose tasks have all ended.
 func (l *Lane) Close() {
@@ -136,7 +113,7 @@ func (l *Lane) Close() {
 	s.mu.Lock()
 	s.lanes = slices.DeleteFunc(s.lanes, func(other *Lane) bool { return other == l })
 	s.mu.Unlock()
-	for l.readMail() {
+	for l.mail.Run() {
 		continue
 	}
 	l.stores.Close()
@@ -154,11 +131,13 @@ func (l *Lane) Now() time.Duration {
 	return l.clock
 }
 
-// noteInline ages the clock by store work done on this thread, so that the time
-// is charged to the store without reading the clock for every small command.
+// noteInline counts bytes that a store has moved on this thread, and has the clock
+// read again once they add up to a noticeable time. That time then counts as the store's,
+// and small commands still share one reading.
 func (l *Lane) noteInline(bytes int) {
 	const bytesPerReading = 64 << 10
-	if l.inlineBytes += bytes; l.inlineBytes >= bytesPerReading {
+	l.inlineBytes += bytes
+	if l.inlineBytes >= bytesPerReading {
 		l.clockFresh = false
 	}
 }

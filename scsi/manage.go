@@ -27,7 +27,7 @@ const (
 // is this session's, and all others with TASK ABORTED.
 func (s *Session) Manage(function Function, lun LUN, tag Tag, done func(Response)) {
 	l := s.lane
-	l.readMail()
+	l.mail.Run()
 	answer := func(r Response) { l.Post(func() { done(r) }) }
 	b := &barrier{abort: true, awaits: awaitAborted(s.nexus), drained: func() { answer(FunctionComplete) }}
 	u := s.nexus.units.Load().find(lun)
@@ -41,7 +41,7 @@ func (s *Session) Manage(function Function, lun LUN, tag Tag, done func(Response
 		answer(IncorrectLUN)
 		return
 	case function == LogicalUnitReset:
-		b.matches, b.gate = u.disk.usedBy, gateAdmit
+		b.matches, b.holdsAt = u.disk.usedBy, beforeAdmit
 		b.drained = func() {
 			u.disk.reset(func(err error) {
 				l.server.release(b)

@@ -59,7 +59,8 @@ func newModel(t *testing.T, subject modelSubject, seed uint64) *model {
 	capacity := m.conns[0].Must(scsitest.Request{CDB: scsitest.BlockCDB(0x9e, 0x10, 0, 32), In: 32})
 	m.thin, m.unmappedIsZero = capacity[14]&0x80 != 0, capacity[14]&0x40 != 0
 	m.maxCompare = int(m.conns[0].Must(scsitest.Inquiry(0xb0))[5])
-	if m.features = stores[0].Info().Features; m.thin != m.features.Has(backing.CanDiscard) || m.maxCompare == 0 {
+	m.features = stores[0].Info().Features
+	if m.thin != m.features.Has(backing.CanDiscard) || m.maxCompare == 0 {
 		t.Fatalf("a store with features %#x is shown as thin: %t, comparing %d blocks", m.features, m.thin, m.maxCompare)
 	}
 	return m
@@ -274,7 +275,8 @@ func (m *model) deallocated(start span) (blocks int) {
 		if d[12] != isDeallocated {
 			continue
 		}
-		if blocks += s.blocks; m.unmappedIsZero && !bytes.Equal(m.at(s), m.size.Fill(0, s.blocks)) {
+		blocks += s.blocks
+		if m.unmappedIsZero && !bytes.Equal(m.at(s), m.size.Fill(0, s.blocks)) {
 			m.t.Fatalf("%+v holds data but is called deallocated", s)
 		}
 	}

@@ -31,7 +31,8 @@ type Nexus struct {
 	attached map[*Disk]*attachment
 }
 
-// attachment is what one nexus and one disk know of each other.
+// attachment is what one nexus and one disk know of each other. If a LUN map has
+// the disk twice, both of its units have the same attachment.
 type attachment struct {
 	nexus   *Nexus
 	disk    *Disk
@@ -40,9 +41,9 @@ type attachment struct {
 
 	verdict         atomic.Pointer[verdict]
 	descriptorSense atomic.Bool   // D_SENSE
-	knownModes      reserve.Modes // while attentionModesSelected is pending; under disk.mu
+	knownModes      reserve.Modes // what the nexus last knew, while attentionModesSelected is pending; under disk.mu
 	copies          copyLog
-	losses          atomic.Uint32 // of the nexus, or of its right to the disk
+	losses          atomic.Uint32 // counts the times that the nexus was lost or the disk was taken from it
 	cache           cacheAwareness
 }
 

@@ -5,6 +5,27 @@
 // each connection, and submits Tasks to it. A lane starts no goroutine and never
 // blocks. Disks and nexuses span lanes: commands read their immutable snapshots,
 // and whatever must see other lanes' commands goes through a barrier.
+//
+// # The way of a WRITE
+//
+// Each line is a stage that runs without blocking. Between two of them the task may
+// wait, in one of the phases that phase.go draws.
+//
+//	Session.Submit  session.go        finds the unit and the flow
+//	order           session.go        applies the task attribute, at the checkpoint beforeAdmit
+//	admit           admit.go          finds the row in table.go; unit attentions, CDB, reservations
+//	pace            throttle.go       holds it to the host's and the disk's Rate
+//	write           sbc_readwrite.go  checks the range
+//	receive         buffer.go         takes quotas, and gets buffer and data from the Transport
+//	enter, recheck  access.go         passes the checkpoint beforeStore; checks again if the disk changed
+//	submit          access.go         gives the request to the store
+//	conclude        access.go         turns the outcome into a status, with failure.go
+//	finish          task.go           calls Transport.Respond
+//	Task.End        task.go           counts the task and returns its quotas
+//
+// The commands are in files named for their standard: spc_ and sbc_, pr_ for
+// reservations and copy_ for EXTENDED COPY. What only turns bytes into values, or
+// back, is in the packages under internal.
 package scsi
 
 import (

@@ -1,10 +1,12 @@
 package scsi
 
+import "github.com/srptd/srptd/scsi/internal/sense"
+
 // Session is one connection of a nexus, on one lane.
 type Session struct {
 	lane   *Lane
 	nexus  *Nexus
-	flow   *flow // of its last task
+	flow   *flow // of its last task, which is likely that of its next
 	closed bool
 }
 
@@ -16,24 +18,26 @@ func (l *Lane) Open(nexus *Nexus) *Session { return &Session{lane: l, nexus: nex
 func (s *Session) Submit(t *Task) {
 	l := s.lane
 	// A command must meet every barrier that was raised before it arrived.
-	l.readMail()
+	l.mail.Run()
 	if t.request.Done == nil {
 		t.request.Done = t.stored
 	}
+	t.setPhase(phaseRunning)
 	t.Result = Result{}
-	t.lane, t.session, t.command = l, s, nil
-	t.phase, t.aborted, t.committed = phaseRunning, notAborted, false
-	t.stamp = [gates]barrierSeq{gateAdmit: notArrived, gateStore: notArrived}
+	t.lane, t.session, t.spec = l, s, nil
+	t.aborted, t.committed = notAborted, false
+	t.stamp = [checkpoints]barrierSeq{beforeAdmit: notArrived, beforeStore: notArrived}
 	t.started = l.Now()
 	t.marked = t.started
 	l.add(t)
-	if t.unit = s.nexus.units.Load().find(t.LUN); t.unit != nil {
+	t.unit = s.nexus.units.Load().find(t.LUN)
+	if t.unit != nil {
 		t.flow = s.flowOf(t.unit.attachment)
 		t.flow.tasks++
 	}
 	if s.closed {
 		t.aborted = abortSilently
-		t.run()
+		t.finish(StatusTaskAborted)
 		return
 	}
 	t.order()
@@ -43,13 +47,13 @@ func (s *Session) Submit(t *Task) {
 func (t *Task) order() {
 	switch {
 	case t.Attribute > Ordered:
-		t.failWith(senseInvalidMessage)
+		t.failWith(sense.InvalidMessage)
 	case t.Attribute == Simple || t.unit == nil:
-		t.stamp[gateAdmit] = t.lane.seen
-		t.pass(gateAdmit, (*Task).admit)
+		t.stamp[beforeAdmit] = t.lane.seen
+		t.pass(beforeAdmit, (*Task).admit)
 	default:
 		at := t.unit.attachment
-		b := &barrier{gate: gateAdmit, ordering: true, matches: func(other *Task) bool { return other.addresses(at) }}
+		b := &barrier{holdsAt: beforeAdmit, ordering: true, matches: func(other *Task) bool { return other.addresses(at) }}
 		if t.Attribute == Ordered {
 			b.awaits = awaitEarlier
 		}
@@ -68,8 +72,8 @@ func (s *Session) Close() {
 		if t.session != s {
 			continue
 		}
-		if e := t.extents[0]; t.phase == phaseStore && e.unit != nil && e.needs&needWrite != 0 {
-			s.lane.server.raise(t.own(&barrier{matches: overlapping(e), gate: gateStore}))
+		if t.phase == phaseStore && t.extent.unit != nil && t.extent.needs&needWrite != 0 {
+			s.lane.server.raise(t.own(&barrier{matches: overlapping(t.extent), holdsAt: beforeStore}))
 		}
 		t.abort(abortSilently)
 	}

@@ -157,8 +157,8 @@ func (t *Task) chargeUntil(to Spent, now time.Duration) {
 func (t *Task) count(ago time.Duration) {
 	t.chargeUntil(SpentOnFabric, t.lane.Now()-ago)
 	kind := KindOther
-	if t.command != nil {
-		kind = t.command.kind
+	if t.spec != nil {
+		kind = t.spec.kind
 	}
 	traffic, took := &t.flow.stats.Traffic[kind], t.marked-t.started
 	traffic.Commands++

@@ -3,113 +3,118 @@ package scsi
 import (
 	"slices"
 
+	"github.com/srptd/srptd/scsi/internal/cdb"
+	"github.com/srptd/srptd/scsi/internal/prdata"
 	"github.com/srptd/srptd/scsi/internal/reserve"
+	"github.com/srptd/srptd/scsi/internal/sense"
 )
 
-// commands drives dispatch and the checks before it. It is set in init only
-// because rows may refer to it.
-var commands *commandIndex
+// specs is the command table, which drives dispatch and the checks before it. To add a
+// command, add a row below and write its start in the file of its standard. The table
+// is set in init only because REPORT SUPPORTED OPERATION CODES, which is in it, reads it.
+var specs *specIndex
 
 func init() { //nolint:gochecknoinits // an initializer would be a cycle
-	commands = newCommandIndex(slices.Concat(primaryCommands(), blockCommands(), reservationCommands()))
+	specs = newSpecIndex(slices.Concat(primaryCommands(), blockCommands(), reservationCommands()))
 }
 
 // primaryCommands are those of SPC-4, but for reservations.
-func primaryCommands() []command {
+func primaryCommands() []spec {
 	const inquires, controls = needsDevice | classRead, needsDevice | classWrite
-	return []command{
-		{name: "TEST UNIT READY", usage: cdb("00 00000000 00"), needs: needsReady | classProbe, run: (*Task).succeed},
-		{name: "REQUEST SENSE", usage: cdb("03 01 0000 ff 00"), run: requestSense},
-		{name: "INQUIRY", usage: cdb("12 01 ff ffff 00"), run: inquiry},
-		{name: "MODE SELECT(6)", usage: cdb("15 10 0000 ff 00"), needs: controls | needShared, run: modeSelect},
-		{name: "MODE SENSE(6)", usage: cdb("1a 08 ff ff ff 00"), needs: inquires | tellsCache, run: modeSense},
-		{name: "SEND DIAGNOSTIC", usage: cdb("1d 17 00 0000 00"), needs: controls | needMedium, run: sendDiagnostic},
-		{name: "LOG SENSE", usage: cdb("4d 00 ff ff 00 ffff ffff 00"), needs: needsDevice, run: logSense},
-		{name: "MODE SELECT(10)", usage: cdb("55 10 0000000000 ffff 00"), needs: controls | needShared, run: modeSelect},
-		{name: "MODE SENSE(10)", usage: cdb("5a 18 ff ff 000000 ffff 00"), needs: inquires | tellsCache, run: modeSense},
-		{name: "EXTENDED COPY(LID1)", usage: cdb("83 00 0000000000000000 ffffffff 00 00"), hasAction: true, needs: controls, run: extendedCopy},
-		{name: "RECEIVE COPY STATUS(LID1)", usage: cdb("84 00 ff 00000000000000 ffffffff 00 00"), hasAction: true, needs: controls, run: copyStatus},
-		{name: "RECEIVE COPY OPERATING PARAMETERS", usage: cdb("84 03 ff 00000000000000 ffffffff 00 00"), hasAction: true, needs: controls, run: copyParameters},
-		{name: "REPORT LUNS", usage: cdb("a0 00 ff 000000 ffffffff 00 00"), run: reportLUNs},
-		{name: "REPORT TARGET PORT GROUPS", usage: cdb("a3 ea 00000000 ffffffff 00 00"), hasAction: true, needs: needsDevice, run: reportPortGroups},
-		{name: "REPORT SUPPORTED OPERATION CODES", usage: cdb("a3 0c 87 ff ffff ffffffff 00 00"), hasAction: true, needs: inquires, run: reportOpcodes},
-		{name: "REPORT SUPPORTED TASK MANAGEMENT FUNCTIONS", usage: cdb("a3 0d 80 000000 ffffffff 00 00"), hasAction: true, needs: inquires, run: reportFunctions},
+	return []spec{
+		{name: "TEST UNIT READY", Layout: cdb.Plain("00 00000000 00"), needs: needsReady | classProbe, start: (*Task).succeed},
+		{name: "REQUEST SENSE", Layout: cdb.Plain("03 01 0000 ff 00"), start: requestSense},
+		{name: "INQUIRY", Layout: cdb.Plain("12 01 ff ffff 00"), start: inquire},
+		{name: "MODE SELECT(6)", Layout: cdb.Plain("15 10 0000 ff 00"), needs: controls | needShared, start: modeSelect},
+		{name: "MODE SENSE(6)", Layout: cdb.Plain("1a 08 ff ff ff 00"), needs: inquires | tellsCache, start: modeSense},
+		{name: "SEND DIAGNOSTIC", Layout: cdb.Plain("1d 17 00 0000 00"), needs: controls | needMedium, start: sendDiagnostic},
+		{name: "LOG SENSE", Layout: cdb.Plain("4d 00 ff ff 00 ffff ffff 00"), needs: needsDevice, start: logSense},
+		{name: "MODE SELECT(10)", Layout: cdb.Plain("55 10 0000000000 ffff 00"), needs: controls | needShared, start: modeSelect},
+		{name: "MODE SENSE(10)", Layout: cdb.Plain("5a 18 ff ff 000000 ffff 00"), needs: inquires | tellsCache, start: modeSense},
+		{name: "EXTENDED COPY(LID1)", Layout: cdb.WithAction("83 00 0000000000000000 ffffffff 00 00"), needs: controls, start: extendedCopy},
+		{name: "RECEIVE COPY STATUS(LID1)", Layout: cdb.WithAction("84 00 ff 00000000000000 ffffffff 00 00"), needs: controls, start: copyStatus},
+		{name: "RECEIVE COPY OPERATING PARAMETERS", Layout: cdb.WithAction("84 03 ff 00000000000000 ffffffff 00 00"), needs: controls, start: copyParameters},
+		{name: "REPORT LUNS", Layout: cdb.Plain("a0 00 ff 000000 ffffffff 00 00"), start: reportLUNs},
+		{name: "REPORT TARGET PORT GROUPS", Layout: cdb.WithAction("a3 ea 00000000 ffffffff 00 00"), needs: needsDevice, start: reportPortGroups},
+		{name: "REPORT SUPPORTED OPERATION CODES", Layout: cdb.WithAction("a3 0c 87 ff ffff ffffffff 00 00"), needs: inquires, start: reportOpcodes},
+		{name: "REPORT SUPPORTED TASK MANAGEMENT FUNCTIONS", Layout: cdb.WithAction("a3 0d 80 000000 ffffffff 00 00"), needs: inquires, start: reportFunctions},
 	}
 }
 
 // blockCommands are those of SBC-3. The class of START STOP UNIT and of PREVENT
 // ALLOW MEDIUM REMOVAL depends on the CDB.
-func blockCommands() []command {
+func blockCommands() []spec {
 	const flushes = needsReady | classWrite
-	return []command{
-		{name: "READ(6)", usage: cdb("08 1fffff ff 00"), needs: needsRead, kind: KindRead, run: read},
-		{name: "WRITE(6)", usage: cdb("0a 1fffff ff 00"), needs: needsWrite, kind: KindWrite, run: write},
-		{name: "START STOP UNIT", usage: cdb("1b 01 00 0f f7 00"), needs: needsReady, run: startStopUnit},
-		{name: "PREVENT ALLOW MEDIUM REMOVAL", usage: cdb("1e 000000 01 00"), needs: needsDevice, run: preventAllow},
-		{name: "READ CAPACITY(10)", usage: cdb("25 00 ffffffff 0000 01 00"), needs: needsReady | tellsCapacity, run: readCapacity10},
-		{name: "READ(10)", usage: cdb("28 1e ffffffff 1f ffff 00"), needs: needsRead, kind: KindRead, run: read},
-		{name: "WRITE(10)", usage: cdb("2a 1a ffffffff 1f ffff 00"), needs: needsWrite, kind: KindWrite, run: write},
-		{name: "WRITE AND VERIFY(10)", usage: cdb("2e 12 ffffffff 1f ffff 00"), needs: needsWrite, kind: KindWrite, run: writeAndVerify},
-		{name: "VERIFY(10)", usage: cdb("2f 16 ffffffff 1f ffff 00"), needs: needsRead, run: verify},
-		{name: "PRE-FETCH(10)", usage: cdb("34 02 ffffffff 1f ffff 00"), needs: needsRead, run: prefetch},
-		{name: "SYNCHRONIZE CACHE(10)", usage: cdb("35 06 ffffffff 1f ffff 00"), needs: flushes, kind: KindFlush, run: synchronizeCache},
-		{name: "READ DEFECT DATA(10)", usage: cdb("37 00 1f 00000000 ffff 00"), needs: needsRead, run: readDefectData},
-		{name: "WRITE SAME(10)", usage: cdb("41 08 ffffffff 1f ffff 00"), needs: needsWrite, run: writeSame},
-		{name: "UNMAP", usage: cdb("42 00 00000000 1f ffff 00"), needs: needsWrite | needThin, run: unmap},
-		{name: "READ(16)", usage: cdb("88 1e ffffffffffffffff ffffffff 1f 00"), needs: needsRead, kind: KindRead, run: read},
-		{name: "COMPARE AND WRITE", usage: cdb("89 1a ffffffffffffffff 000000ff 1f 00"), needs: needsWrite | needCompare, run: compareAndWrite},
-		{name: "WRITE(16)", usage: cdb("8a 1a ffffffffffffffff ffffffff 1f 00"), needs: needsWrite, kind: KindWrite, run: write},
-		{name: "ORWRITE(16)", usage: cdb("8b 1a ffffffffffffffff ffffffff 1f 00"), needs: needsWrite | needLock, kind: KindWrite, run: orWrite},
-		{name: "WRITE AND VERIFY(16)", usage: cdb("8e 12 ffffffffffffffff ffffffff 1f 00"), needs: needsWrite, kind: KindWrite, run: writeAndVerify},
-		{name: "VERIFY(16)", usage: cdb("8f 16 ffffffffffffffff ffffffff 1f 00"), needs: needsRead, run: verify},
-		{name: "PRE-FETCH(16)", usage: cdb("90 02 ffffffffffffffff ffffffff 1f 00"), needs: needsRead, run: prefetch},
-		{name: "SYNCHRONIZE CACHE(16)", usage: cdb("91 06 ffffffffffffffff ffffffff 1f 00"), needs: flushes, kind: KindFlush, run: synchronizeCache},
-		{name: "WRITE SAME(16)", usage: cdb("93 09 ffffffffffffffff ffffffff 1f 00"), needs: needsWrite, run: writeSame},
-		{name: "READ CAPACITY(16)", usage: cdb("9e 10 ffffffffffffffff ffffffff 01 00"), hasAction: true, needs: needsReady | tellsCapacity, run: readCapacity16},
-		{name: "GET LBA STATUS", usage: cdb("9e 12 ffffffffffffffff ffffffff 00 00"), hasAction: true, needs: needsRead, run: getLBAStatus},
-		{name: "READ(12)", usage: cdb("a8 1e ffffffff ffffffff 1f 00"), needs: needsRead, kind: KindRead, run: read},
-		{name: "WRITE(12)", usage: cdb("aa 1a ffffffff ffffffff 1f 00"), needs: needsWrite, kind: KindWrite, run: write},
-		{name: "WRITE AND VERIFY(12)", usage: cdb("ae 12 ffffffff ffffffff 1f 00"), needs: needsWrite, kind: KindWrite, run: writeAndVerify},
-		{name: "VERIFY(12)", usage: cdb("af 16 ffffffff ffffffff 1f 00"), needs: needsRead, run: verify},
-		{name: "READ DEFECT DATA(12)", usage: cdb("b7 1f ffffffff ffffffff 00 00"), needs: needsRead, run: readDefectData},
+	return []spec{
+		{name: "READ(6)", Layout: cdb.Plain("08 1fffff ff 00"), needs: needsRead, kind: KindRead, start: read},
+		{name: "WRITE(6)", Layout: cdb.Plain("0a 1fffff ff 00"), needs: needsWrite, kind: KindWrite, start: write},
+		{name: "START STOP UNIT", Layout: cdb.Plain("1b 01 00 0f f7 00"), needs: needsReady, start: startStopUnit},
+		{name: "PREVENT ALLOW MEDIUM REMOVAL", Layout: cdb.Plain("1e 000000 01 00"), needs: needsDevice, start: preventAllow},
+		{name: "READ CAPACITY(10)", Layout: cdb.Plain("25 00 ffffffff 0000 01 00"), needs: needsReady | tellsCapacity, start: readCapacity10},
+		{name: "READ(10)", Layout: cdb.Plain("28 1e ffffffff 1f ffff 00"), needs: needsRead, kind: KindRead, start: read},
+		{name: "WRITE(10)", Layout: cdb.Plain("2a 1a ffffffff 1f ffff 00"), needs: needsWrite, kind: KindWrite, start: write},
+		{name: "WRITE AND VERIFY(10)", Layout: cdb.Plain("2e 12 ffffffff 1f ffff 00"), needs: needsWrite, kind: KindWrite, start: writeAndVerify},
+		{name: "VERIFY(10)", Layout: cdb.Plain("2f 16 ffffffff 1f ffff 00"), needs: needsRead, start: verify},
+		{name: "PRE-FETCH(10)", Layout: cdb.Plain("34 02 ffffffff 1f ffff 00"), needs: needsRead, start: prefetch},
+		{name: "SYNCHRONIZE CACHE(10)", Layout: cdb.Plain("35 06 ffffffff 1f ffff 00"), needs: flushes, kind: KindFlush, start: synchronizeCache},
+		{name: "READ DEFECT DATA(10)", Layout: cdb.Plain("37 00 1f 00000000 ffff 00"), needs: needsRead, start: readDefectData},
+		{name: "WRITE SAME(10)", Layout: cdb.Plain("41 08 ffffffff 1f ffff 00"), needs: needsWrite, start: writeSame},
+		{name: "UNMAP", Layout: cdb.Plain("42 00 00000000 1f ffff 00"), needs: needsWrite | needThin, start: unmap},
+		{name: "READ(16)", Layout: cdb.Plain("88 1e ffffffffffffffff ffffffff 1f 00"), needs: needsRead, kind: KindRead, start: read},
+		{name: "COMPARE AND WRITE", Layout: cdb.Plain("89 1a ffffffffffffffff 000000ff 1f 00"), needs: needsWrite | needCompare, start: compareAndWrite},
+		{name: "WRITE(16)", Layout: cdb.Plain("8a 1a ffffffffffffffff ffffffff 1f 00"), needs: needsWrite, kind: KindWrite, start: write},
+		{name: "ORWRITE(16)", Layout: cdb.Plain("8b 1a ffffffffffffffff ffffffff 1f 00"), needs: needsWrite | needLock, kind: KindWrite, start: orWrite},
+		{name: "WRITE AND VERIFY(16)", Layout: cdb.Plain("8e 12 ffffffffffffffff ffffffff 1f 00"), needs: needsWrite, kind: KindWrite, start: writeAndVerify},
+		{name: "VERIFY(16)", Layout: cdb.Plain("8f 16 ffffffffffffffff ffffffff 1f 00"), needs: needsRead, start: verify},
+		{name: "PRE-FETCH(16)", Layout: cdb.Plain("90 02 ffffffffffffffff ffffffff 1f 00"), needs: needsRead, start: prefetch},
+		{name: "SYNCHRONIZE CACHE(16)", Layout: cdb.Plain("91 06 ffffffffffffffff ffffffff 1f 00"), needs: flushes, kind: KindFlush, start: synchronizeCache},
+		{name: "WRITE SAME(16)", Layout: cdb.Plain("93 09 ffffffffffffffff ffffffff 1f 00"), needs: needsWrite, start: writeSame},
+		{name: "READ CAPACITY(16)", Layout: cdb.WithAction("9e 10 ffffffffffffffff ffffffff 01 00"), needs: needsReady | tellsCapacity, start: readCapacity16},
+		{name: "GET LBA STATUS", Layout: cdb.WithAction("9e 12 ffffffffffffffff ffffffff 00 00"), needs: needsRead, start: getLBAStatus},
+		{name: "READ(12)", Layout: cdb.Plain("a8 1e ffffffff ffffffff 1f 00"), needs: needsRead, kind: KindRead, start: read},
+		{name: "WRITE(12)", Layout: cdb.Plain("aa 1a ffffffff ffffffff 1f 00"), needs: needsWrite, kind: KindWrite, start: write},
+		{name: "WRITE AND VERIFY(12)", Layout: cdb.Plain("ae 12 ffffffff ffffffff 1f 00"), needs: needsWrite, kind: KindWrite, start: writeAndVerify},
+		{name: "VERIFY(12)", Layout: cdb.Plain("af 16 ffffffff ffffffff 1f 00"), needs: needsRead, start: verify},
+		{name: "READ DEFECT DATA(12)", Layout: cdb.Plain("b7 1f ffffffff ffffffff 00 00"), needs: needsRead, start: readDefectData},
 	}
 }
 
 // reservationCommands leave most conflicts to package reserve.
-func reservationCommands() []command {
+func reservationCommands() []spec {
 	type (
 		change = reserve.Change
-		list   = reserveList
+		list   = prdata.Out
+		report = prdata.Report
 	)
 	const needs = needsDevice | needShared
-	in := func(name, action string, report func(*Task, *reserve.State) []byte) command {
-		return command{
-			name: "PERSISTENT RESERVE IN: " + name, usage: cdb("5e" + action + "0000000000 ffff 00"),
-			hasAction: true, needs: needs | classPersistent, run: reserveIn(report),
+	in := func(name, action string, answer func(*report) []byte) spec {
+		return spec{
+			name: "PERSISTENT RESERVE IN: " + name, Layout: cdb.WithAction("5e" + action + "0000000000 ffff 00"),
+			needs: needs | classPersistent, start: reserveIn(answer),
 		}
 	}
-	out := func(name, action string, do func(*change, reserve.Request) error, parse reserveParser) command {
-		return command{
-			name: "PERSISTENT RESERVE OUT: " + name, usage: cdb("5f" + action + "ff 0000 ffffffff 00"),
-			hasAction: true, needs: needs | classPersistent, run: reserveOut(do, parse),
+	out := func(name, action string, do func(*change, reserve.Request) error, parse func(*list) sense.Data) spec {
+		return spec{
+			name: "PERSISTENT RESERVE OUT: " + name, Layout: cdb.WithAction("5f" + action + "ff 0000 ffffffff 00"),
+			needs: needs | classPersistent, start: reserveOut(parse, do),
 		}
 	}
-	return []command{
-		{name: "RESERVE(6)", usage: cdb("16 00000000 00"), needs: needs | classProbe, run: reserveUnit((*change).ReserveUnit)},
-		{name: "RELEASE(6)", usage: cdb("17 00000000 00"), needs: needs, run: reserveUnit((*change).ReleaseUnit)},
-		{name: "RESERVE(10)", usage: cdb("56 0000000000000000 00"), needs: needs | classProbe, run: reserveUnit((*change).ReserveUnit)},
-		{name: "RELEASE(10)", usage: cdb("57 0000000000000000 00"), needs: needs, run: reserveUnit((*change).ReleaseUnit)},
-		in("READ KEYS", "00", readKeys),
-		in("READ RESERVATION", "01", readReservation),
-		in("REPORT CAPABILITIES", "02", reportCapabilities),
-		in("READ FULL STATUS", "03", readFullStatus),
-		out("REGISTER", "00", (*change).Register, (*list).parseRegister),
-		out("RESERVE", "01", (*change).Reserve, (*list).parseKeys),
-		out("RELEASE", "02", (*change).Release, (*list).parseKeys),
-		out("CLEAR", "03", (*change).Clear, (*list).parseKeys),
-		out("PREEMPT", "04", (*change).Preempt, (*list).parseKeys),
-		out("PREEMPT AND ABORT", "05", (*change).PreemptAndAbort, (*list).parseKeys),
-		out("REGISTER AND IGNORE EXISTING KEY", "06", (*change).RegisterAndIgnore, (*list).parseRegisterAndIgnore),
-		out("REGISTER AND MOVE", "07", (*change).RegisterAndMove, (*list).parseMove),
+	return []spec{
+		{name: "RESERVE(6)", Layout: cdb.Plain("16 00000000 00"), needs: needs | classProbe, start: reserveUnit((*change).ReserveUnit)},
+		{name: "RELEASE(6)", Layout: cdb.Plain("17 00000000 00"), needs: needs, start: reserveUnit((*change).ReleaseUnit)},
+		{name: "RESERVE(10)", Layout: cdb.Plain("56 0000000000000000 00"), needs: needs | classProbe, start: reserveUnit((*change).ReserveUnit)},
+		{name: "RELEASE(10)", Layout: cdb.Plain("57 0000000000000000 00"), needs: needs, start: reserveUnit((*change).ReleaseUnit)},
+		in("READ KEYS", "00", (*report).Keys),
+		in("READ RESERVATION", "01", (*report).Reservation),
+		in("REPORT CAPABILITIES", "02", (*report).Capabilities),
+		in("READ FULL STATUS", "03", (*report).FullStatus),
+		out("REGISTER", "00", (*change).Register, (*list).ParseRegister),
+		out("RESERVE", "01", (*change).Reserve, (*list).ParseKeys),
+		out("RELEASE", "02", (*change).Release, (*list).ParseKeys),
+		out("CLEAR", "03", (*change).Clear, (*list).ParseKeys),
+		out("PREEMPT", "04", (*change).Preempt, (*list).ParseKeys),
+		out("PREEMPT AND ABORT", "05", (*change).PreemptAndAbort, (*list).ParseKeys),
+		out("REGISTER AND IGNORE EXISTING KEY", "06", (*change).RegisterAndIgnore, (*list).ParseRegisterAndIgnore),
+		out("REGISTER AND MOVE", "07", (*change).RegisterAndMove, (*list).ParseMove),
 	}
 }

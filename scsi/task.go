@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/internal/fifo"
+	"github.com/srptd/srptd/scsi/internal/sense"
 )
 
 // Limits on what a task asks of its transport.
@@ -13,6 +15,21 @@ const (
 	// MaxBuffer is the largest buffer asked for: a transfer and room to work.
 	MaxBuffer = 3 << 20
 )
+
+// Status is the status byte that ends a command.
+type Status uint8
+
+// The statuses that the server returns (SAM-5 5.3.1).
+const (
+	StatusGood                Status = 0x00
+	StatusCheckCondition      Status = 0x02
+	StatusBusy                Status = 0x08
+	StatusReservationConflict Status = 0x18
+	StatusTaskAborted         Status = 0x40
+)
+
+// MaxSense is the greatest length of sense data.
+const MaxSense = 48
 
 // Tag names a task among those of its session.
 type Tag uint64
@@ -72,146 +89,80 @@ type Task struct {
 
 	Result Result
 
+	// What Submit and admit have found out.
 	lane    *Lane
 	session *Session
 	unit    *unit      // nil if the LUN is not mapped
 	state   *diskState // as the task was admitted
 	flow    *flow
-	command *command
+	spec    *spec // nil if the command is not known
 
+	// Where it stands; see phase.go.
 	phase     phase
-	next      step
+	next      stage // runs when the wait ends
 	aborted   abortKind
-	finished  func(Status) // if set, is told how the task ended
-	committed bool         // past the point where an abort can stop it
+	committed bool            // past the point where an abort can stop it
+	index     int             // in lane.tasks
+	link      fifo.Link[Task] // in lane.ready, lane.held or a quota's queue, as phase says
+	throttled *throttleWait   // set in phaseThrottled
 
-	index         int // in lane.tasks
-	queue         *taskQueue
-	before, after *Task
-	ticket        *ticket
+	// Its dealings with barriers; see barrier.go.
+	stamp   [checkpoints]barrierSeq // the last barrier before it came to each checkpoint
+	heldAt  checkpoint              // in phaseHeld
+	owned   []*barrier              // that it has raised and not yet released
+	awaited [milestones][]*laneWait // to tell when it reaches each milestone
 
-	stamp   [gates]barrierSeq
-	heldAt  gate
-	owned   []*barrier
-	awaited [milestones][]*drain
-
+	// Its one buffer; see buffer.go.
 	buffer   []byte
-	size     int // of the buffer asked for
-	cost     int // of that buffer to each share
-	shares   int // how many of flow.shares it has taken
-	acquired step
+	size     int   // that was asked for
+	cost     int   // of that size to each quota
+	quotas   int   // how many of flow.quotas it has taken
+	onBuffer stage // runs once the buffer and any data-out are there
 
-	extents [2]extent // the second is for copies
-	entered step
-	inside  bool    // past the store gate, and free to touch its extents
-	target  *extent // of the request
-	request backing.Request
+	// Its access to the store; see access.go.
+	extent    extent
+	onAccess  stage   // runs once it has passed the checkpoint before the store
+	accessing bool    // it has, and so may touch its extent
+	target    *extent // of the request: the task's own, or a copy's source
+	request   backing.Request
 
-	copying    []*unit // all that a copy's segments name, until it finishes
-	partCopied bool
+	copy *copier // nil except while an EXTENDED COPY runs
 
-	started, marked time.Duration
+	started, marked time.Duration // when it arrived, and until when its time has been counted
 	senseData       [MaxSense]byte
-}
-
-// step is a part of a command. It runs without blocking, and its last act is to
-// finish the task or to start exactly one wait that names the next step.
-type step func(*Task)
-
-// phase says what a task is waiting for.
-//
-//	idle → running → answered → idle
-//	        ↑   ↓
-//	ready, waiting, transfer, store
-type phase uint8
-
-const (
-	phaseIdle     phase = iota
-	phaseRunning        // in a step
-	phaseReady          // in lane.ready
-	phaseWaiting        // for a barrier, a throttle or a share; an abort ends the wait
-	phaseTransfer       // for the transport's buffer or data
-	phaseStore          // for work that cannot be called back
-	phaseAnswered       // for End
-)
-
-// abortKind says how an aborted task ends. A greater value overrides a lesser.
-type abortKind uint8
-
-const (
-	notAborted abortKind = iota
-	abortWithStatus
-	abortSilently
-)
-
-// run continues a task after any wait.
-func (t *Task) run() {
-	t.phase = phaseRunning
-	if t.aborted != notAborted && !t.committed {
-		t.finish(StatusTaskAborted)
-		return
-	}
-	t.next(t)
-}
-
-// yield runs next at the lane's next step. Long commands yield between pieces.
-func (t *Task) yield(next step) {
-	t.phase, t.next = phaseReady, next
-	t.lane.ready.push(t)
-}
-
-// abort makes the task end as soon as nothing else is using it, but never within this call.
-func (t *Task) abort(kind abortKind) {
-	t.aborted = max(t.aborted, kind)
-	if t.committed {
-		return
-	}
-	switch t.phase {
-	case phaseWaiting:
-		if t.queue != nil {
-			t.leaveQueue()
-		} else if t.ticket != nil {
-			t.cancelTicket()
-		}
-		t.yield(nil)
-	case phaseTransfer:
-		if t.Transport.Withdraw() {
-			t.yield(nil)
-		}
-	case phaseIdle, phaseRunning, phaseReady, phaseStore, phaseAnswered:
-	}
 }
 
 func (t *Task) succeed() { t.finish(StatusGood) }
 
-func (t *Task) fail(s sense) {
-	descriptors := t.unit != nil && t.unit.descriptorSense.Load() && !s.code.alwaysFixed()
-	t.Result.Sense = s.appendTo(t.senseData[:0], descriptors)
+func (t *Task) fail(problem sense.Data) {
+	t.setSense(problem)
 	t.finish(StatusCheckCondition)
 }
 
-func (t *Task) failWith(code senseCode) { t.fail(sense{code: code}) }
+func (t *Task) failWith(code sense.Code) { t.fail(sense.Data{Code: code}) }
 
+func (t *Task) setSense(problem sense.Data) {
+	descriptors := t.unit != nil && t.unit.descriptorSense.Load() && !problem.Code.AlwaysFixed()
+	t.Result.Sense = problem.AppendTo(t.senseData[:0], descriptors)
+}
+
+// finish is the end of every command. It lets go of the store and of the task's
+// barriers, and has the transport send the answer.
 func (t *Task) finish(status Status) {
-	if status == StatusBusy && t.partCopied {
-		t.failWith(senseCopyAborted) // After BUSY a host would copy again, perhaps from what was overwritten.
-		return
+	if t.copy != nil {
+		status, t.copy = t.copy.end(t, status), nil
 	}
 	t.leave()
 	if len(t.owned) != 0 {
-		t.releaseOwned(gateAdmit)
-		t.releaseOwned(gateNone)
-	}
-	if t.finished != nil {
-		t.finished(status)
-		t.finished, t.copying, t.partCopied = nil, nil, false
+		t.releaseOwned(beforeAdmit)
+		t.releaseOwned(noCheckpoint)
 	}
 	t.Result.Status = status
 	t.Result.Silent = t.aborted == abortSilently
 	if status != StatusGood || t.Result.Silent {
 		t.Result.Data = nil
 	}
-	t.phase = phaseAnswered
+	t.setPhase(phaseAnswered)
 	t.Transport.Respond()
 }
 
@@ -220,15 +171,12 @@ func (t *Task) End() { t.EndSince(0) }
 
 // EndSince is End for a task whose answer arrived some time ago, which is not counted as its latency.
 func (t *Task) EndSince(ago time.Duration) {
-	if t.phase != phaseAnswered {
-		panic("scsi: task ended before it was answered")
-	}
+	t.setPhase(phaseIdle)
 	if t.flow != nil {
 		t.count(ago)
-		t.returnShares()
+		t.returnQuotas()
 	}
 	t.lane.remove(t)
 	t.reach(ended)
-	t.phase = phaseIdle
 	t.session, t.unit, t.state, t.flow, t.buffer = nil, nil, nil, nil, nil
 }

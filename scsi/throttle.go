@@ -15,7 +15,7 @@ type Rate struct {
 	BytesPerSecond int64
 }
 
-// slack is how much unused time a throttle saves up, to make good late wake-ups.
+// slack is how much unused time a throttle saves up, so that a lane that wakes late still reaches the rate.
 const slack = 25 * time.Millisecond
 
 // throttle holds the commands of all lanes to a rate. While commands wait, each
@@ -25,16 +25,18 @@ type throttle struct {
 
 	mu   sync.Mutex
 	rate Rate
-	// These are when the commands admitted so far will have been paid for.
+	// These are the times at which, at the two rates, the commands admitted so far would be over.
 	commandsDue, bytesDue time.Duration
 
-	waiting []*ticket               // by turn
-	turn    time.Duration           // of the ticket last admitted
-	turns   map[*host]time.Duration // of each host's next ticket
+	// A turn is a virtual time. Each command moves its host's next turn on by its cost,
+	// and the lowest turn goes first, so a host with a deep queue gains nothing.
+	waiting []*throttleWait         // sorted by turn
+	turn    time.Duration           // of the task last admitted
+	turns   map[*host]time.Duration // that each host's next task gets
 }
 
-// ticket is a task's place at a throttle.
-type ticket struct {
+// throttleWait is a task's place in a throttle's queue.
+type throttleWait struct {
 	throttle *throttle
 	task     *Task // only its lane may look at it
 	lane     *Lane
@@ -93,12 +95,12 @@ func (th *throttle) set(rate Rate) {
 	}
 	th.rate, th.commandsDue, th.bytesDue = rate, 0, 0
 	th.limited.Store(rate != Rate{})
-	// The turns were spaced by the old rate, and would hold a deep queue to it.
+	// Give the waiting tasks new turns. Those they have are spaced by the old rate.
 	waiting := th.waiting
 	th.waiting, th.turns = nil, map[*host]time.Duration{}
-	for _, tk := range waiting {
-		th.queueLocked(tk)
-		tk.lane.opts.Wake() // It may be sleeping out a debt of the old rate.
+	for _, w := range waiting {
+		th.queueLocked(w)
+		w.lane.opts.Wake() // It may be asleep until a time that the old rate set.
 	}
 }
 
@@ -120,8 +122,8 @@ func (th *throttle) chargeLocked(now time.Duration, bytes int64) {
 	th.bytesDue = max(th.bytesDue, now-slack) + forBytes
 }
 
-// take admits t now and returns nil, or gives it a ticket.
-func (th *throttle) take(t *Task, now time.Duration) *ticket {
+// take admits t now and returns nil, or queues it.
+func (th *throttle) take(t *Task, now time.Duration) *throttleWait {
 	bytes := int64(min(t.InLength+t.OutLength, MaxTransfer))
 	th.mu.Lock()
 	defer th.mu.Unlock()
@@ -132,32 +134,32 @@ func (th *throttle) take(t *Task, now time.Duration) *ticket {
 		}
 		th.turns = map[*host]time.Duration{}
 	}
-	tk := &ticket{throttle: th, task: t, lane: t.lane, host: t.flow.host, bytes: bytes}
-	th.queueLocked(tk)
-	return tk
+	w := &throttleWait{throttle: th, task: t, lane: t.lane, host: t.flow.host, bytes: bytes}
+	th.queueLocked(w)
+	return w
 }
 
-// queueLocked gives a ticket its host's next turn.
-func (th *throttle) queueLocked(tk *ticket) {
-	tk.turn = max(th.turn, th.turns[tk.host])
-	th.turns[tk.host] = tk.turn + max(th.rate.cost(tk.bytes))
-	at := sort.Search(len(th.waiting), func(i int) bool { return th.waiting[i].turn > tk.turn })
-	th.waiting = slices.Insert(th.waiting, at, tk)
+// queueLocked gives a waiting task its host's next turn.
+func (th *throttle) queueLocked(w *throttleWait) {
+	w.turn = max(th.turn, th.turns[w.host])
+	th.turns[w.host] = w.turn + max(th.rate.cost(w.bytes))
+	at := sort.Search(len(th.waiting), func(i int) bool { return th.waiting[i].turn > w.turn })
+	th.waiting = slices.Insert(th.waiting, at, w)
 }
 
-// admit lets go the tickets, of any lane, whose time has come. It returns the time for the next.
+// admit lets go the tasks, of any lane, whose time has come. It returns the time for the next.
 func (th *throttle) admit(now time.Duration) (due time.Duration) {
 	th.mu.Lock()
 	defer th.mu.Unlock()
 	for len(th.waiting) > 0 && th.dueLocked() <= now {
-		tk := th.waiting[0]
+		w := th.waiting[0]
 		th.waiting[0], th.waiting = nil, th.waiting[1:]
-		th.turn = tk.turn
-		th.chargeLocked(now, tk.bytes)
-		tk.lane.Post(func() {
-			if tk.task.ticket == tk {
-				tk.task.dropTicket()
-				tk.task.run()
+		th.turn = w.turn
+		th.chargeLocked(now, w.bytes)
+		w.lane.Post(func() {
+			if w.task.throttled == w { // Otherwise the task was aborted meanwhile.
+				w.task.endThrottleWait()
+				w.task.run()
 			}
 		})
 	}
@@ -167,56 +169,58 @@ func (th *throttle) admit(now time.Duration) (due time.Duration) {
 // pace holds a command that touches blocks to its host's rate and then to its disk's, and runs it.
 func (t *Task) pace() {
 	limited := t.flow.host.throttle.limited.Load() || t.unit.disk.throttle.limited.Load()
-	if needs := t.command.needs; !limited || needs&needMedium == 0 || needs&(classRead|classWrite) == 0 {
-		t.command.run(t)
+	if needs := t.spec.needs; !limited || needs&needMedium == 0 || needs&(classRead|classWrite) == 0 {
+		t.spec.start(t)
 		return
 	}
-	t.throttled(&t.flow.host.throttle, func(t *Task) { t.throttled(&t.unit.disk.throttle, t.command.run) })
+	t.passThrottle(&t.flow.host.throttle, func(t *Task) { t.passThrottle(&t.unit.disk.throttle, t.spec.start) })
 }
 
-func (t *Task) throttled(th *throttle, next step) {
+func (t *Task) passThrottle(th *throttle, next stage) {
 	if th.limited.Load() {
-		t.ticket = th.take(t, t.lane.Now())
+		t.throttled = th.take(t, t.lane.Now())
 	}
-	if t.ticket == nil {
+	if t.throttled == nil {
 		next(t)
 		return
 	}
-	t.phase, t.next = phaseWaiting, next
+	t.wait(phaseThrottled, next)
 	t.flow.stats.Throttled++
 	l := t.lane
-	if l.tickets[th]++; l.tickets[th] == 1 {
+	l.throttled[th]++
+	if l.throttled[th] == 1 {
 		l.throttles = append(l.throttles, th)
 	}
 }
 
-func (t *Task) dropTicket() {
-	l, th := t.lane, t.ticket.throttle
-	t.ticket = nil
-	if l.tickets[th]--; l.tickets[th] == 0 {
-		delete(l.tickets, th)
+func (t *Task) endThrottleWait() {
+	l, th := t.lane, t.throttled.throttle
+	t.throttled = nil
+	l.throttled[th]--
+	if l.throttled[th] == 0 {
+		delete(l.throttled, th)
 		l.throttles = slices.DeleteFunc(l.throttles, func(other *throttle) bool { return other == th })
 	}
 }
 
-// cancelTicket ends an aborted task's wait at a throttle.
-func (t *Task) cancelTicket() {
-	tk, th := t.ticket, t.ticket.throttle
+// leaveThrottle ends an aborted task's wait at a throttle.
+func (t *Task) leaveThrottle() {
+	w, th := t.throttled, t.throttled.throttle
 	th.mu.Lock()
-	if i := slices.Index(th.waiting, tk); i >= 0 {
+	if i := slices.Index(th.waiting, w); i >= 0 {
 		th.waiting = slices.Delete(th.waiting, i, i+1)
-		// Without the refund, a host that times out and retries falls ever further behind.
-		th.turns[tk.host] -= max(th.rate.cost(tk.bytes))
+		// Give the turn back. Otherwise a host that times out and retries falls ever further behind.
+		th.turns[w.host] -= max(th.rate.cost(w.bytes))
 	}
 	th.mu.Unlock()
-	t.dropTicket()
+	t.endThrottleWait()
 }
 
 // serveThrottles is the part of Step that admits commands whose time has come.
 func (l *Lane) serveThrottles() {
 	for i, th := range l.throttles {
-		if due := th.admit(l.Now()); i == 0 || due < l.due {
-			l.due = due
+		if due := th.admit(l.Now()); i == 0 || due < l.throttleDue {
+			l.throttleDue = due
 		}
 	}
 }
@@ -226,5 +230,5 @@ func (l *Lane) Timeout() time.Duration {
 	if len(l.throttles) == 0 {
 		return -1
 	}
-	return max(l.due-l.opts.Clock(), 0)
+	return max(l.throttleDue-l.opts.Clock(), 0)
 }

@@ -55,7 +55,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "COMPARE AND WRITE takes no lock", checker: "atomic",
-		file: "scsi/compare.go", old: "t.lock(func(t *Task) {", new: "t.enter(func(t *Task) {",
+		file: "scsi/sbc_atomic.go", old: "t.lock(func(t *Task) {", new: "t.enter(func(t *Task) {",
 	},
 	{
 		name: "a transfer in pieces loses its place", checker: "model",
@@ -63,7 +63,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "FUA is ignored", checker: "durable",
-		file: "scsi/readwrite.go", old: "r.Durable || t.forceUnitAccess()", new: "r.Durable || false",
+		file: "scsi/sbc_readwrite.go", old: "r.Durable || t.forceUnitAccess()", new: "r.Durable || false",
 	},
 	{
 		name: "a failed read sends its buffer", checker: "isolation",
@@ -95,35 +95,35 @@ var mutants = []mutant{
 	},
 	{
 		name: "copy: the store copies from the wrong disk", checker: "copy",
-		file: "scsi/copy.go", old: "t.extents[1].state.Store, ", new: "t.extents[0].state.Store, ",
+		file: "scsi/copy_extended.go", old: "c.source.state.Store, ", new: "t.extent.state.Store, ",
 	},
 	{
 		name: "copy: the store is to copy onto the source", checker: "copy",
-		file: "scsi/copy.go", old: "!overlaps && !c.declined", new: "(overlaps || !overlaps) && !c.declined",
+		file: "scsi/copy_extended.go", old: "!overlaps && !c.declined", new: "(overlaps || !overlaps) && !c.declined",
 	},
 	{
 		name: "copy: a segment that the store declines is skipped", checker: "model",
-		file: "scsi/copy.go", old: "t.nextPiece(c.next)\n\t\t} else {", new: "t.succeed()\n\t\t} else {",
+		file: "scsi/copy_extended.go", old: "t.nextPiece(c.next)\n\t\t} else {", new: "t.succeed()\n\t\t} else {",
 	},
 	{
 		name: "copy: the source's reservation is ignored", checker: "fence",
-		file: "scsi/copy_list.go", old: "at+4, needsRead)", new: "at+4, needsReady)",
+		file: "scsi/copy_plan.go", old: "asked.From, needsRead)", new: "asked.From, needsReady)",
 	},
 	{
 		name: "copy: only the disk that it is sent to waits for it", checker: "late",
-		file: "scsi/access.go", old: "slices.ContainsFunc(t.copying, such)", new: "slices.ContainsFunc(t.copying[:0], such)",
+		file: "scsi/access.go", old: "slices.ContainsFunc(t.copy.units, such)", new: "slices.ContainsFunc(t.copy.units[:0], such)",
 	},
 	{
 		name: "APTPL: a failed save counts as done", checker: "persist",
-		file: "scsi/reservation_store.go", old: "if bytes.Equal(next.AfterRestart, before) {", new: "if true {",
+		file: "scsi/pr_store.go", old: "if bytes.Equal(next.AfterRestart, before) {", new: "if true {",
 	},
 	{
 		name: "APTPL: a refused change is not taken out of the file", checker: "persist",
-		file: "scsi/reservation_store.go", old: "unsure = l.save(before) != nil", new: "unsure = false",
+		file: "scsi/pr_store.go", old: "unsure = l.save(before) != nil", new: "unsure = false",
 	},
 	{
 		name: "APTPL: that is tried only once", checker: "persist",
-		file: "scsi/reservation_store.go", old: "unsure = l.save(before) != nil", new: "_, unsure = l.save(before), false",
+		file: "scsi/pr_store.go", old: "unsure = l.save(before) != nil", new: "_, unsure = l.save(before), false",
 	},
 	{
 		name: "APTPL: a registration without it leaves it on", checker: "persist",
@@ -131,7 +131,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "APTPL: keep_reservations keeps nothing", checker: "persist",
-		file: "scsi/shared.go", old: "edited.AfterRestart(keep)", new: "edited.AfterRestart(false)",
+		file: "scsi/pr_shared.go", old: "edited.AfterRestart(keep)", new: "edited.AfterRestart(false)",
 	},
 	{
 		name: "resize: hosts are not told", checker: "size",
@@ -147,7 +147,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "4096: a copy counts the blocks of the wrong disk", checker: "model",
-		file: "scsi/copy_list.go", old: "counted = s.to.state", new: "",
+		file: "scsi/copy_plan.go", old: "counted = s.to.state", new: "",
 	},
 	{
 		name: "a flag is renamed", command: "test -vet=off -count=1 ./tests/api", says: `gone or changed:\s+command srptd reload --dry-run`,

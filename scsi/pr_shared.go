@@ -49,19 +49,20 @@ func (d *Disk) watch(from *sharedState) {
 	})
 }
 
-// change applies edit to the newest shared state, again if another change gets in
-// first. Even a refusal counts only once the store has confirmed the state that it
-// rests on. Then done, on any goroutine, gets the error of edit or of the store.
+// change applies edit to the newest shared state, and starts over if another change
+// gets in first. If edit refuses or changes nothing, the store is still asked whether
+// the state was current, since another gateway may have moved on. Then done, on any
+// goroutine, gets the error of edit or of the store.
 func (d *Disk) change(by cause, edit func(*reserve.Change) error, done func(error)) {
 	state := d.state.Load()
 	from, keep := state.shared, state.KeepReservations
 	edited, refusal := from.Apply(edit)
 	var next *ReservationDocument
-	request := attempt{work: workConsult}
+	request := attempt{kind: requestConsult}
 	if edited != nil {
 		next = &ReservationDocument{Revision: from.revision + 1, Data: edited.Encode(), AfterRestart: edited.AfterRestart(keep).Encode()}
 		if d.unsaved.Load() || !bytes.Equal(next.AfterRestart, from.AfterRestart(keep).Encode()) {
-			request.work = workSave
+			request.kind = requestSave
 		}
 	}
 	retry := func(err error) {
@@ -119,17 +120,18 @@ func (d *Disk) persists(s *reserve.State) bool {
 	return s.Persist || d.state.Load().KeepReservations && !d.unsaved.Load()
 }
 
-// adopt publishes doc and gives it effect, unless the disk is past it already.
-// Either way it calls done once nothing older can touch the store.
+// adopt makes doc the disk's shared state, raises its unit attentions and aborts what it
+// aborts, unless the disk has a later revision already. Either way it calls done once no
+// task that was checked under an earlier revision can touch the store.
 //
-// It never waits for a task that is held at the store gate or is itself changing
+// It never waits for a task that is held before the store or is itself changing
 // the state: those may be waiting for another gateway, which waits for this one.
 // They will meet the new state when they go on.
 func (d *Disk) adopt(store ReservationStore, doc ReservationDocument, by cause, done func(error)) {
 	next, err := decodeShared(store, doc)
 	if err != nil {
 		err = fmt.Errorf("revision %d: %w", doc.Revision, err)
-		d.failed(attempt{work: workSave}, err)
+		d.failed(attempt{kind: requestSave}, err)
 		done(err)
 		return
 	}
@@ -144,7 +146,7 @@ func (d *Disk) adopt(store ReservationStore, doc ReservationDocument, by cause, 
 		b.drained = arrive
 		d.server.raise(b)
 	}
-	waits.Add(1)
+	waits.Add(1) // for this call, so that done comes after the last barrier is raised and the lock is free
 	defer arrive()
 	d.adopting.Lock()
 	defer d.adopting.Unlock()
@@ -157,9 +159,10 @@ func (d *Disk) adopt(store ReservationStore, doc ReservationDocument, by cause, 
 			}
 		}
 	}
-	await(&barrier{matches: func(t *Task) bool { return t.inside && d.usedBy(t) }, awaits: awaitStore})
+	await(&barrier{matches: func(t *Task) bool { return t.accessing && d.usedBy(t) }, awaits: awaitStore})
 }
 
+// victims matches the tasks that a change aborts: all on the disk, or those of some nexuses.
 func (d *Disk) victims(all bool, nexuses []reserve.Nexus) func(*Task) bool {
 	return func(t *Task) bool {
 		return !t.committed && d.usedBy(t) && (all || slices.Contains(nexuses, t.session.nexus.id.key()))
@@ -188,27 +191,4 @@ func (d *Disk) announce(effects reserve.Effects, old, now reserve.Modes) {
 			at.pending.raise(attentionPreempted)
 		}
 	}
-}
-
-// lockDisk runs next with all other I/O to the disk drained and held, for a
-// command that changes no block.
-func (t *Task) lockDisk(next step) {
-	t.aimAtDisk()
-	t.lock(func(t *Task) {
-		t.inside = false
-		next(t)
-	})
-}
-
-// consult is Disk.change as a wait of the task. Edit runs on any goroutine. If it
-// may change anything, the task must hold lockDisk and be committed.
-func (t *Task) consult(edit func(*reserve.Change) error, next func(*Task, error)) {
-	t.phase = phaseStore
-	lane := t.lane
-	t.unit.disk.change(cause{nexus: t.session.nexus}, edit, func(err error) {
-		lane.Post(func() {
-			t.next = func(t *Task) { next(t, err) }
-			t.stored()
-		})
-	})
 }

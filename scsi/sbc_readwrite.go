@@ -1,29 +1,14 @@
 package scsi
 
 import (
-	"encoding/binary"
-
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/scsi/internal/sense"
 )
 
-var be = binary.BigEndian
+// blockRange is the CDB's range of blocks, and the offset of its length field.
+func (t *Task) blockRange() (lba, blocks uint64, lengthField int) { return t.spec.BlockRange(&t.CDB) }
 
-// blockRange decodes the usual LBA and length fields of the CDB, and gives the
-// offset of the second.
-func (t *Task) blockRange() (lba, blocks uint64, lengthField int) {
-	c := &t.CDB
-	switch len(t.command.usage) {
-	case 6:
-		// A length of 0 means 256 here, and only here.
-		return uint64(be.Uint32(c[:]) & 0x1fffff), uint64(c[4]-1) + 1, 4
-	case 10:
-		return uint64(be.Uint32(c[2:])), uint64(be.Uint16(c[7:])), 7
-	case 12:
-		return uint64(be.Uint32(c[2:])), uint64(be.Uint32(c[6:])), 6
-	default:
-		return be.Uint64(c[2:]), uint64(be.Uint32(c[10:])), 10
-	}
-}
+func (t *Task) forceUnitAccess() bool { return t.spec.ForceUnitAccess(&t.CDB) }
 
 func (s *diskState) contains(lba, blocks uint64) bool {
 	return lba <= s.blocks && blocks <= s.blocks-lba
@@ -35,9 +20,9 @@ func (t *Task) aimAtCDB(limit uint64) bool {
 	lba, blocks, lengthField := t.blockRange()
 	switch {
 	case !t.state.contains(lba, blocks):
-		t.failWith(senseLBAOutOfRange)
+		t.failWith(sense.LBAOutOfRange)
 	case blocks > limit>>t.state.shift:
-		t.fail(badField(lengthField, wholeByte))
+		t.fail(sense.BadField(lengthField, sense.WholeByte))
 	default:
 		t.aim(lba, blocks)
 		return true
@@ -45,19 +30,17 @@ func (t *Task) aimAtCDB(limit uint64) bool {
 	return false
 }
 
-// forceUnitAccess returns the FUA bit, which 6-byte CDBs lack.
-func (t *Task) forceUnitAccess() bool { return len(t.command.usage) > 6 && t.CDB[1]&0x08 != 0 }
-
+// read is READ, of any length of CDB.
 func read(t *Task) {
 	if !t.aimAtCDB(MaxTransfer) {
 		return
 	}
-	switch length := int(t.extents[0].length); {
+	switch length := int(t.extent.length); {
 	case length == 0:
 		t.succeed()
 	case length > t.InLength:
 		t.Result.InOverflow = length - t.InLength
-		t.failWith(senseInvalidFieldInIU)
+		t.failWith(sense.InvalidFieldInIU)
 	default:
 		t.borrow(length, func(t *Task) { t.enter(readBlocks) })
 	}
@@ -69,11 +52,12 @@ func readBlocks(t *Task) {
 	t.submit((*Task).conclude)
 }
 
+// write is WRITE, of any length of CDB.
 func write(t *Task) {
 	if !t.aimAtCDB(MaxTransfer) {
 		return
 	}
-	if length := int(t.extents[0].length); length == 0 {
+	if length := int(t.extent.length); length == 0 {
 		t.succeed()
 	} else {
 		t.receive(length, length, func(t *Task) { t.enter(writeBlocks) })
@@ -82,7 +66,7 @@ func write(t *Task) {
 
 func writeBlocks(t *Task) { t.store(t.buffer) }
 
-// store ends the command by writing data to the first extent.
+// store ends the command by writing data to its extent.
 func (t *Task) store(data []byte) {
 	r := t.prepare(backing.OpWrite, data)
 	r.Durable = r.Durable || t.forceUnitAccess()
@@ -92,11 +76,11 @@ func (t *Task) store(data []byte) {
 // synchronizeCache flushes the whole disk, and answers only then even if IMMED is set.
 func synchronizeCache(t *Task) {
 	if lba, blocks, _ := t.blockRange(); !t.state.contains(lba, blocks) {
-		t.failWith(senseLBAOutOfRange)
+		t.failWith(sense.LBAOutOfRange)
 		return
 	}
 	if t.state.caches() {
-		t.unit.cache.set(cacheKnown)
+		t.unit.cache.set(cacheKnown) // A host that flushes knows of the cache.
 	}
 	flush(t)
 }
@@ -106,5 +90,34 @@ func flush(t *Task) {
 	t.enter(func(t *Task) {
 		t.prepare(backing.OpFlush, nil)
 		t.submit((*Task).conclude)
+	})
+}
+
+// maxPrefetch is how much of a PRE-FETCH is passed on to the store.
+const maxPrefetch = 16 << 20
+
+// prefetch (SBC-3 5.8 and 5.9) answers GOOD, which unlike CONDITION MET does not
+// promise that the blocks are in a cache.
+func prefetch(t *Task) {
+	lba, blocks, _ := t.blockRange()
+	if !t.state.contains(lba, blocks) {
+		t.failWith(sense.LBAOutOfRange)
+		return
+	}
+	if blocks == 0 {
+		blocks = t.state.blocks - lba
+	}
+	if blocks == 0 || !t.state.info.Features.Has(backing.CanPrefetch) {
+		t.succeed()
+		return
+	}
+	t.aim(lba, min(blocks, maxPrefetch>>t.state.shift))
+	t.enter(func(t *Task) {
+		t.prepare(backing.OpPrefetch, nil)
+		t.submit(func(t *Task) {
+			if t.unsupported() || !t.storeFailed() {
+				t.succeed()
+			}
+		})
 	})
 }

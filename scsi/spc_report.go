@@ -1,7 +1,34 @@
 package scsi
 
+import (
+	"github.com/srptd/srptd/scsi/internal/field"
+	"github.com/srptd/srptd/scsi/internal/sense"
+)
+
+// reportLUNs (SPC-4 6.33) is answered on every LUN, mapped or not.
+func reportLUNs(t *Task) {
+	const ordinary, wellKnown, all = 0, 1, 2
+	nexus := t.session.nexus
+	var units unitTable
+	switch t.CDB[2] {
+	case ordinary, all:
+		nexus.pending.clear(attentionLUNs)
+		units = *nexus.units.Load()
+	case wellKnown:
+	default:
+		t.fail(sense.BadField(2, sense.WholeByte))
+		return
+	}
+	data := make([]byte, 8, 8+8*len(units))
+	be.PutUint32(data, uint32(8*len(units)))
+	for _, u := range units {
+		data = be.AppendUint64(data, u.lun.field())
+	}
+	t.reply(data, int(be.Uint32(t.CDB[6:])))
+}
+
 // offers reports whether the disk performs c.
-func (s *diskState) offers(c *command) bool { return !s.lacks(c.needs) }
+func (s *diskState) offers(c *spec) bool { return !s.lacks(c.needs) }
 
 // commandTimeouts is the descriptor of SPC-4 6.35.4. It gives none: they depend on the store.
 var commandTimeouts = [12]byte{1: 10}
@@ -16,17 +43,17 @@ func reportOpcodes(t *Task) {
 	if t.CDB[2]&withTimeouts != 0 {
 		timeouts = commandTimeouts[:]
 	}
-	option, rows, allocation := t.CDB[2]&0x07, commands[t.CDB[3]], int(be.Uint32(t.CDB[6:]))
+	option, rows, allocation := t.CDB[2]&0x07, specs[t.CDB[3]], int(be.Uint32(t.CDB[6:]))
 	switch {
 	case option == allCommands:
 		t.reply(t.state.listCommands(timeouts), allocation)
 	case option > byEitherKind,
-		len(rows) != 0 && (option == byOpcode && rows[0].hasAction || option == byAction && !rows[0].hasAction):
-		t.fail(badField(2, 2))
+		len(rows) != 0 && (option == byOpcode && rows[0].HasAction || option == byAction && !rows[0].HasAction):
+		t.fail(sense.BadField(2, 2))
 	default:
 		action := be.Uint16(t.CDB[4:])
 		for _, c := range rows {
-			if t.state.offers(c) && (option == byOpcode || action == c.reportedAction()) {
+			if t.state.offers(c) && (option == byOpcode || action == uint16(c.Action())) {
 				t.reply(c.describe(timeouts), allocation)
 				return
 			}
@@ -36,16 +63,14 @@ func reportOpcodes(t *Task) {
 	}
 }
 
-func (c *command) reportedAction() uint16 { return uint16(flag(c.hasAction, byte(c.action()))) }
-
 func (s *diskState) listCommands(timeouts []byte) []byte {
 	const hasTimeouts, hasAction = 0x02, 0x01
 	data := []byte{3: 0} // room for the length
-	for _, rows := range commands {
+	for _, rows := range specs {
 		for _, c := range rows {
 			if s.offers(c) {
-				data = be.AppendUint16(append(data, byte(c.opcode()), 0), c.reportedAction())
-				data = append(data, 0, flag(timeouts != nil, hasTimeouts)|flag(c.hasAction, hasAction), 0, byte(len(c.usage)))
+				data = be.AppendUint16(append(data, c.Opcode(), 0), uint16(c.Action()))
+				data = append(data, 0, field.Flag(timeouts != nil, hasTimeouts)|field.Flag(c.HasAction, hasAction), 0, byte(c.Len()))
 				data = append(data, timeouts...)
 			}
 		}
@@ -54,10 +79,10 @@ func (s *diskState) listCommands(timeouts []byte) []byte {
 	return data
 }
 
-func (c *command) describe(timeouts []byte) []byte {
+func (c *spec) describe(timeouts []byte) []byte {
 	const hasTimeouts, supported = 0x80, 0x03
-	data := []byte{0, flag(timeouts != nil, hasTimeouts) | supported, 0, byte(len(c.usage))}
-	return append(append(data, c.usage...), timeouts...)
+	data := []byte{0, field.Flag(timeouts != nil, hasTimeouts) | supported, 0, byte(c.Len())}
+	return append(append(data, c.Usage...), timeouts...)
 }
 
 // reportFunctions (SPC-4 6.36) lists what Session.Manage performs.
@@ -81,7 +106,7 @@ func reportPortGroups(t *Task) {
 	case extendedHeader:
 		data = append(data, extendedHeader<<4, 0, 0, 0)
 	default:
-		t.fail(badField(1, 7))
+		t.fail(sense.BadField(1, 7))
 		return
 	}
 	for _, port := range t.lane.server.knownPorts() {

@@ -4,9 +4,15 @@ import (
 	"math"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/scsi/internal/field"
+	"github.com/srptd/srptd/scsi/internal/sense"
 )
 
-const statusHeader, statusDescriptor = 8, 16
+const (
+	statusHeader, statusDescriptor = 8, 16
+	// maxStatusDescriptors bounds the lookups of one GET LBA STATUS.
+	maxStatusDescriptors = 256
+)
 
 // survey is a GET LBA STATUS under way.
 type survey struct {
@@ -20,7 +26,7 @@ type survey struct {
 func getLBAStatus(t *Task) {
 	s := &survey{lba: be.Uint64(t.CDB[2:]), data: make([]byte, statusHeader), allocation: int(be.Uint32(t.CDB[10:]))}
 	if s.lba >= t.state.blocks {
-		t.failWith(senseLBAOutOfRange)
+		t.failWith(sense.LBAOutOfRange)
 		return
 	}
 	s.lookups = min(max((s.allocation-statusHeader)/statusDescriptor, 1), maxStatusDescriptors)
@@ -58,7 +64,7 @@ func (s *survey) next(t *Task) {
 
 func (s *survey) add(t *Task, blocks uint64, mapped bool) {
 	const deallocated = 0x01
-	s.data = append(be.AppendUint32(be.AppendUint64(s.data, s.lba), uint32(blocks)), flag(!mapped, deallocated), 0, 0, 0)
+	s.data = append(be.AppendUint32(be.AppendUint64(s.data, s.lba), uint32(blocks)), field.Flag(!mapped, deallocated), 0, 0, 0)
 	s.lba += blocks
 	t.nextPiece(s.next)
 }

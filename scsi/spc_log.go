@@ -1,5 +1,10 @@
 package scsi
 
+import (
+	"github.com/srptd/srptd/scsi/internal/field"
+	"github.com/srptd/srptd/scsi/internal/sense"
+)
+
 type logCode uint8
 
 const (
@@ -20,7 +25,7 @@ func logSense(t *Task) {
 	case logReadErrors:
 		count = t.unit.disk.readErrors.Load()
 	default:
-		t.fail(badField(2, 5))
+		t.fail(sense.BadField(2, 5))
 		return
 	}
 	if t.CDB[2]>>6 != cumulative {
@@ -33,15 +38,15 @@ func logSense(t *Task) {
 	case code == logSupportedPages && subpage == allSubpages:
 		body = []byte{byte(logSupportedPages), 0, byte(logSupportedPages), allSubpages, byte(logWriteErrors), 0, byte(logReadErrors), 0}
 	case subpage != 0:
-		t.fail(badField(3, wholeByte))
+		t.fail(sense.BadField(3, sense.WholeByte))
 		return
 	case first > uncorrectedErrors:
-		t.fail(badField(5, wholeByte))
+		t.fail(sense.BadField(5, sense.WholeByte))
 		return
 	default:
 		const neverSaved = 0x20
 		body = be.AppendUint64([]byte{0, uncorrectedErrors, neverSaved, 8}, count)
 	}
-	header := []byte{byte(code) | flag(subpage != 0, subpageFormat), subpage, 0, byte(len(body))}
+	header := []byte{byte(code) | field.Flag(subpage != 0, subpageFormat), subpage, 0, byte(len(body))}
 	t.reply(append(header, body...), int(be.Uint16(t.CDB[7:])))
 }

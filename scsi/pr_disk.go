@@ -1,11 +1,6 @@
 package scsi
 
-import (
-	"errors"
-	"syscall"
-
-	"github.com/srptd/srptd/scsi/internal/reserve"
-)
+import "github.com/srptd/srptd/scsi/internal/reserve"
 
 // conflicts says which classes of command get RESERVATION CONFLICT (SPC-4 5.13.1,
 // SBC-3 4.17, SPC-2 5.5.1). A command with no class never does.
@@ -17,7 +12,8 @@ var conflicts = [...]need{
 	reserve.ShutOut:   classWrite | classRead | classPersistent | classProbe,
 }
 
-// verdict caches a nexus's row of conflicts, so that I/O searches no registrations.
+// verdict is the classes that conflict for one nexus under one revision. It is
+// cached, so that a read or write need not search the registrations.
 type verdict struct {
 	under   *sharedState
 	classes need
@@ -77,38 +73,6 @@ func (d *Disk) ClearReservations(done func(error)) {
 		c.Wipe()
 		return nil
 	}, done)
-}
-
-// reserveUnit is the step of RESERVE or RELEASE (SPC-2 7.16 to 7.22).
-func reserveUnit(action func(*reserve.Change, reserve.Nexus) error) step {
-	return func(t *Task) {
-		from, losses := t.session.nexus.id.key(), t.unit.losses.Load()
-		conclude := func(t *Task, err error) {
-			// A loss that came while the change was on its way found nothing to release.
-			if t.unit.losses.Load() != losses {
-				t.unit.lose()
-			}
-			t.concludeChange(err)
-		}
-		t.lockDisk(func(t *Task) {
-			t.committed = true
-			t.consult(func(c *reserve.Change) error { return action(c, from) }, conclude)
-		})
-	}
-}
-
-// concludeChange ends a command with the outcome of consult.
-func (t *Task) concludeChange(err error) {
-	switch {
-	case err == nil:
-		t.succeed()
-	case errors.Is(err, reserve.ErrConflict):
-		t.finish(StatusReservationConflict)
-	case errors.Is(err, syscall.EAGAIN):
-		t.finish(StatusBusy)
-	default:
-		t.failWith(senseTargetFailure)
-	}
 }
 
 // reset applies a LOGICAL UNIT RESET (SAM-5 6.3.3), on every gateway, once no
