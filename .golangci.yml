@@ -111,11 +111,24 @@ linters:
           deny: [{ pkg: github.com/srptd/srptd/, desc: "scsi imports only backing and internal/fifo" }]
         backing:
           list-mode: lax
-          files: ["${base-path}/backing/**", "!$test"]
+          files: ["${base-path}/backing/**", "!${base-path}/backing/storetest/**", "!$test"]
           allow:
             - github.com/srptd/srptd/backing
             - github.com/srptd/srptd/internal/fifo$
           deny: [{ pkg: github.com/srptd/srptd/, desc: "backing imports only internal/fifo" }]
+        engines:
+          list-mode: lax
+          files: ["${base-path}/backing/internal/**", "!$test"]
+          allow:
+            - github.com/srptd/srptd/backing/internal/
+          deny: [{ pkg: github.com/srptd/srptd/backing, desc: "the engines know nothing of requests or stores" }]
+        storetest:
+          list-mode: lax
+          files: ["${base-path}/backing/storetest/**", "!$test"]
+          allow:
+            - github.com/srptd/srptd/backing$
+            - github.com/srptd/srptd/internal/testing/storeio$
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "storetest uses a store only as a caller can" }]
         config:
           list-mode: lax
           files: ["${base-path}/config/**", "!$test"]

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 	"github.com/srptd/srptd/tests/bench/figure"
 )
 
@@ -57,7 +57,7 @@ func BenchmarkRows(b *testing.B) {
 func writtenFile(b *testing.B) string {
 	f, err := os.CreateTemp(diskDir(b), "disk")
 	must(b, err)
-	data := storetest.Pattern(1, page)
+	data := storeio.Pattern(1, page)
 	for range rowSize / page {
 		_, err := f.Write(data)
 		must(b, err)
@@ -129,8 +129,8 @@ func (j rowJob) onStore(b *testing.B, s backing.Store, period time.Duration) flo
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	q, sleep := sleepyQueue(b)
-	data, idle := storetest.Aligned(b, rowDepth*page), make([]*backing.Request, 0, rowDepth)
-	copy(data, storetest.Pattern(2, len(data)))
+	data, idle := storeio.Aligned(b, rowDepth*page), make([]*backing.Request, 0, rowDepth)
+	copy(data, storeio.Pattern(2, len(data)))
 	for i := range rowDepth {
 		r := &backing.Request{Op: j.op, Durable: j.durable, Data: data[i*page:][:page]}
 		r.Done = func() { idle = append(idle, r) }

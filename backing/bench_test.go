@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
 // BenchmarkFile runs random 4 KiB requests in batches of 32.
@@ -23,7 +23,7 @@ func BenchmarkFile(b *testing.B) {
 			durable bool
 		}{{"read", backing.OpRead, false}, {"write", backing.OpWrite, false}, {"durable", backing.OpWrite, true}} {
 			b.Run(kind.name+"/"+job.name, func(b *testing.B) {
-				d, data := driver(b, 1, false), storetest.Aligned(b, depth*page)
+				d, data := driver(b, 1, false), storeio.Aligned(b, depth*page)
 				must(b, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 				requests := make([]backing.Request, depth)
 				b.ReportAllocs()

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 	"github.com/srptd/srptd/tests/lab"
 )
 
@@ -55,8 +55,8 @@ func (d debugDisk) scan() {
 	lab.Write(d.t, files[0], "- - -")
 }
 
-func writePage(t *testing.T, d *storetest.Driver, s backing.Store, offset int64, durable bool) error {
-	return d.Do(s, &backing.Request{Op: backing.OpWrite, Offset: offset, Durable: durable, Data: storetest.Aligned(t, page)})
+func writePage(t *testing.T, d *storeio.Driver, s backing.Store, offset int64, durable bool) error {
+	return d.Do(s, &backing.Request{Op: backing.OpWrite, Offset: offset, Durable: durable, Data: storeio.Aligned(t, page)})
 }
 
 func wantNoLoss(t *testing.T, err error) {
@@ -222,7 +222,7 @@ func TestLostDataLeavesTheCache(t *testing.T) {
 
 		s := open(t, path, buffered)
 		setBroken(true)
-		must(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Offset: page, Data: storetest.Pattern(1, page)}))
+		must(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Offset: page, Data: storeio.Pattern(1, page)}))
 		// Examine must leave the error for the store to find.
 		other, err := os.OpenFile(path, os.O_RDWR, 0)
 		must(t, err)
@@ -236,7 +236,7 @@ func TestLostDataLeavesTheCache(t *testing.T) {
 
 		// A daemon that is killed after a failure leaves the same behind.
 		setBroken(true)
-		_, err = other.WriteAt(storetest.Pattern(2, page), page)
+		_, err = other.WriteAt(storeio.Pattern(2, page), page)
 		must(t, err)
 		wantError(t, other.Sync(), syscall.EIO)
 		setBroken(false)

@@ -23,7 +23,8 @@ func TestExamineForetellsOpen(t *testing.T) {
 			_ = unix.Stat(path, &before)
 			foretold, err := backing.Examine(path, opts)
 			must(t, err)
-			if _ = unix.Stat(path, &after); after != before {
+			_ = unix.Stat(path, &after)
+			if after != before {
 				t.Errorf("%+v changed the file from %+v to %+v", opts, before, after)
 			}
 			found := open(t, path, opts).Info()

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
 	"github.com/srptd/srptd/internal/testing/allocs"
+	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
 func eventually(tb testing.TB, condition func() bool) {
@@ -27,7 +27,7 @@ func eventually(tb testing.TB, condition func() bool) {
 }
 
 // eachFile runs test on every kind of file and both engines.
-func eachFile(t *testing.T, test func(t *testing.T, d *storetest.Driver, s backing.Store, path string)) {
+func eachFile(t *testing.T, test func(t *testing.T, d *storeio.Driver, s backing.Store, path string)) {
 	for name, dir := range map[string]func(testing.TB) string{"tmpfs": memoryDir, "buffered": diskDir, "direct": diskDir} {
 		t.Run(name, func(t *testing.T) {
 			engines(t, func(t *testing.T, noRing bool) {
@@ -52,10 +52,10 @@ func TestTruncatedFile(t *testing.T) {
 		"copy from": {Op: backing.OpCopy, SourceOffset: cut},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachFile(t, func(t *testing.T, d *storetest.Driver, s backing.Store, path string) {
+			eachFile(t, func(t *testing.T, d *storeio.Driver, s backing.Store, path string) {
 				must(t, os.Truncate(path, cut))
 				r := first
-				r.Length, r.Data, r.Source = 2*page, storetest.Aligned(t, 2*page), s
+				r.Length, r.Data, r.Source = 2*page, storeio.Aligned(t, 2*page), s
 				wantError(t, d.Do(s, &r), backing.ErrTruncated)
 				if size := fileSize(t, path); size != cut {
 					t.Fatalf("the file grew back to %d bytes", size)
@@ -72,7 +72,7 @@ func TestTruncatedFile(t *testing.T) {
 }
 
 func TestDiscardFreesAndZeroKeeps(t *testing.T) {
-	eachFile(t, func(t *testing.T, d *storetest.Driver, s backing.Store, path string) {
+	eachFile(t, func(t *testing.T, d *storeio.Driver, s backing.Store, path string) {
 		must(t, d.Do(s, &backing.Request{Op: backing.OpDiscard, Length: mib, Durable: true}))
 		if n := allocated(t, path); n >= mib/4 {
 			t.Errorf("%d bytes are allocated after a discard", n)
@@ -85,7 +85,7 @@ func TestDiscardFreesAndZeroKeeps(t *testing.T) {
 }
 
 func TestCopyBetweenStores(t *testing.T) {
-	d, dir, data := driver(t, 1, false), diskDir(t), storetest.Pattern(9, 2*page)
+	d, dir, data := driver(t, 1, false), diskDir(t), storeio.Pattern(9, 2*page)
 	stores := []backing.Store{
 		open(t, image(t, dir, mib), backing.Options{}), open(t, image(t, dir, mib), backing.Options{}),
 		openRAM(t, mib), openRAM(t, mib),
@@ -115,7 +115,7 @@ func TestReadOfPartlyCachedFile(t *testing.T) {
 		s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, noRing)
 		must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 		must(t, unix.Fadvise(backing.Descriptor(s), 0, 0, unix.FADV_DONTNEED))
-		want, got := storetest.Pattern(0, mib), make([]byte, mib)
+		want, got := storeio.Pattern(0, mib), make([]byte, mib)
 		must(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Data: want[:2*page]}))
 		must(t, d.Do(s, &backing.Request{Op: backing.OpRead, Data: got}))
 		if !bytes.Equal(got, want) {
@@ -169,7 +169,7 @@ func TestHungStoreOnRing(t *testing.T) {
 func TestShortTransferIsContinued(t *testing.T) {
 	s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, false)
 	pipe, _ := swapInPipe(t, s)
-	want, r := storetest.Pattern(1, 512), backing.Request{Op: backing.OpRead, Data: make([]byte, 512)}
+	want, r := storeio.Pattern(1, 512), backing.Request{Op: backing.OpRead, Data: make([]byte, 512)}
 	d.Start(s, 0, &r)
 	for part := range slices.Chunk(want, 200) {
 		_, err := unix.Write(pipe, part)
@@ -210,7 +210,7 @@ func TestNoAllocations(t *testing.T) {
 	for name, subject := range subjects {
 		t.Run(name, func(t *testing.T) {
 			engines(t, func(t *testing.T, noRing bool) {
-				s, d, data := subject.Open(t, mib), driver(t, 2, noRing), storetest.Aligned(t, page)
+				s, d, data := subject.Open(t, mib), driver(t, 2, noRing), storeio.Aligned(t, page)
 				requests := []backing.Request{
 					{Op: backing.OpWrite, Data: data},
 					{Op: backing.OpWrite, Data: data, Durable: true},

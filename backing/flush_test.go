@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
 // swapInPipe puts a pipe in place of a store's file: reads wait for the returned
@@ -82,7 +82,7 @@ func TestDurableRequestsFlush(t *testing.T) {
 	}
 }
 
-func wantBroken(t *testing.T, d *storetest.Driver, s backing.Store) {
+func wantBroken(t *testing.T, d *storeio.Driver, s backing.Store) {
 	t.Helper()
 	wantError(t, d.Do(s, &backing.Request{Op: backing.OpFlush}), backing.ErrFlushFailed)
 	for _, op := range []backing.Op{backing.OpRead, backing.OpWrite, backing.OpZero} {

@@ -16,7 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/backing/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 	"github.com/srptd/srptd/tests/lab"
 )
 
@@ -156,7 +157,7 @@ func TestFingerprintOutlastsDeviceNumber(t *testing.T) {
 
 func TestDeviceResized(t *testing.T) {
 	engines(t, func(t *testing.T, noRing bool) {
-		m, d, data := newMapping(t, mib), driver(t, 1, noRing), storetest.Aligned(t, 2*page)
+		m, d, data := newMapping(t, mib), driver(t, 1, noRing), storeio.Aligned(t, 2*page)
 		s := open(t, m.path, backing.Options{})
 		m.sectors /= 2
 		m.load(m.healthy())
@@ -197,7 +198,7 @@ func TestLostWriteback(t *testing.T) {
 			m.load(fmt.Sprintf("0 %d error", m.sectors))
 			requests := make([]backing.Request, 9)
 			for i := range requests {
-				requests[i] = backing.Request{Op: backing.OpWrite, Durable: true, Offset: int64(i * page), Data: storetest.Aligned(t, page)}
+				requests[i] = backing.Request{Op: backing.OpWrite, Durable: true, Offset: int64(i * page), Data: storeio.Aligned(t, page)}
 				d.Start(s, i%3, &requests[i])
 			}
 			d.Wait()
@@ -232,7 +233,7 @@ func TestSuspendedDevice(t *testing.T) {
 			resume := sync.OnceFunc(func() { m.do("resume") })
 			t.Cleanup(resume)
 
-			requests, data := make([]backing.Request, backing.RingShare+44), storetest.Aligned(t, 8*mib)
+			requests, data := make([]backing.Request, backing.RingShare+44), storeio.Aligned(t, 8*mib)
 			for i := range requests {
 				op := []backing.Op{backing.OpRead, backing.OpWrite, backing.OpFlush}[i%3]
 				requests[i] = backing.Request{Op: op, Durable: op == backing.OpWrite, Offset: int64(i * 4 * page), Data: data[i*page:][:page]}
@@ -267,7 +268,7 @@ func TestFrozenFileSystem(t *testing.T) {
 		}
 	}
 	healthy := bufferedDevice(t)
-	d, data := driver(t, 1, false), storetest.Aligned(t, page)
+	d, data := driver(t, 1, false), storeio.Aligned(t, page)
 	thaw := lab.Freeze(t, dir)
 	requests := make([]backing.Request, len(frozen)+1)
 	for i, s := range append(frozen, healthy) {

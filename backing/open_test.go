@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
 const (
@@ -31,18 +31,18 @@ func open(tb testing.TB, path string, opts backing.Options) backing.Store {
 	return s
 }
 
-// image makes a file that holds storetest.Pattern(0, size).
+// image makes a file that holds storeio.Pattern(0, size).
 func image(tb testing.TB, dir string, size int) string {
 	tb.Helper()
 	f, err := os.CreateTemp(dir, "image")
 	must(tb, err)
-	_, err = f.Write(storetest.Pattern(0, size))
+	_, err = f.Write(storeio.Pattern(0, size))
 	must(tb, errors.Join(err, f.Close()))
 	return f.Name()
 }
 
-func driver(tb testing.TB, queues int, noRing bool) *storetest.Driver {
-	d := storetest.NewDriver(queues, noRing)
+func driver(tb testing.TB, queues int, noRing bool) *storeio.Driver {
+	d := storeio.NewDriver(queues, noRing)
 	tb.Cleanup(d.Close)
 	return d
 }
@@ -204,7 +204,7 @@ func TestReadOnlyAndProbesChangeNothing(t *testing.T) {
 	}
 	must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 	must(t, d.Do(s, &backing.Request{Op: backing.OpRead, Durable: true, Data: make([]byte, page)}))
-	if data, err := os.ReadFile(path); err != nil || !bytes.Equal(data, storetest.Pattern(0, size)) {
+	if data, err := os.ReadFile(path); err != nil || !bytes.Equal(data, storeio.Pattern(0, size)) {
 		t.Errorf("the file changed (%v)", err)
 	}
 }
@@ -217,7 +217,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 		return len(entries)
 	}
 	descriptors, goroutines := count(), runtime.NumGoroutine()
-	d, s := storetest.NewDriver(1, false), open(t, path, backing.Options{GrowTo: 2 * mib})
+	d, s := storeio.NewDriver(1, false), open(t, path, backing.Options{GrowTo: 2 * mib})
 	refused(t, path, backing.Options{}, backing.ErrLocked)
 	must(t, d.Do(s, &backing.Request{Op: backing.OpZero, Length: page, Durable: true}))
 	d.Close()

@@ -7,14 +7,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
 // The kernel's read-ahead would fetch more than the first page, and mark one of those.
 func TestOnlyAMissThatFollowsAnotherReadsAhead(t *testing.T) {
 	engines(t, func(t *testing.T, noRing bool) {
 		s, d := open(t, image(t, diskDir(t), 4*mib), backing.Options{}), driver(t, 1, noRing)
-		fd, want := backing.Descriptor(s), storetest.Pattern(0, 4*mib)
+		fd, want := backing.Descriptor(s), storeio.Pattern(0, 4*mib)
 		must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 		must(t, unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED))
 		for n, cached := range []uint64{1, 2 + 2*mib/page, 2 + 2*mib/page} {

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/backing/storetest"
 )
 
 const thin = backing.CanDiscard | backing.DiscardZeroes | backing.CanZero | backing.CanCopy | backing.CanMapExtents
@@ -62,13 +62,28 @@ func openNull(_ *testing.T, size int64) backing.Store { return backing.NewNull(s
 var subjects = map[string]storetest.Subject{
 	"null":     {Open: openNull, Forgets: true},
 	"ram":      {Open: openRAM, Features: thin},
-	"tmpfs":    {Open: files(memoryDir, backing.DirectAuto), Features: thin},
-	"buffered": {Open: files(diskDir, backing.DirectAuto), Features: thin | backing.CanPrefetch},
-	"direct":   {Open: files(diskDir, backing.DirectOn), Features: thin},
+	"tmpfs":    {Open: files(memoryDir, backing.DirectAuto), Features: thin, Grows: true},
+	"buffered": {Open: files(diskDir, backing.DirectAuto), Features: thin | backing.CanPrefetch, Grows: true},
+	"direct":   {Open: files(diskDir, backing.DirectOn), Features: thin, Grows: true},
 }
 
 func TestSuite(t *testing.T) {
 	for name, subject := range subjects {
 		t.Run(name, func(t *testing.T) { storetest.Run(t, subject) })
 	}
+}
+
+// The model's copies must succeed, so these show that offload passes a wrapper.
+func TestForwardingWrapper(t *testing.T) {
+	for _, name := range []string{"ram", "tmpfs"} {
+		wrapped := subjects[name]
+		wrapped.Open = func(t *testing.T, size int64) backing.Store { return forward(subjects[name].Open(t, size)) }
+		t.Run(name, func(t *testing.T) { storetest.Run(t, wrapped) })
+	}
+}
+
+func TestExampleStore(t *testing.T) {
+	storetest.Run(t, storetest.Subject{NoHuge: true, Open: func(_ *testing.T, size int64) backing.Store {
+		return &sliceStore{data: make([]byte, size)}
+	}})
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
 // forwarder is a wrapper that only forwards.
@@ -43,7 +43,7 @@ func TestCopyPassesOnlyVerbatimWrappers(t *testing.T) {
 		{"verbatim over embedded", func(s backing.Store) backing.Store { return forward(&embedder{s}) }, false},
 		{"embedded over verbatim", func(s backing.Store) backing.Store { return &embedder{forward(s)} }, false},
 	}
-	d, data := driver(t, 1, false), storetest.Pattern(1, page)
+	d, data := driver(t, 1, false), storeio.Pattern(1, page)
 	for _, kind := range []string{"ram", "buffered"} {
 		from, to := subjects[kind].Open(t, mib), subjects[kind].Open(t, mib)
 		must(t, d.Do(from, &backing.Request{Op: backing.OpWrite, Data: data}))

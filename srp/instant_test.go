@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"github.com/srptd/srptd/internal/storetest"
 	"github.com/srptd/srptd/internal/testing/srptest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/wire"
 )
@@ -29,7 +29,7 @@ func (d *instantDevice) Info() srp.DeviceInfo {
 }
 
 func (d *instantDevice) Register(size int, _ srp.Access) (srp.Region, error) {
-	region := instantRegion{storetest.Aligned(d.tb, size), srp.Key(len(d.regions))}
+	region := instantRegion{storeio.Aligned(d.tb, size), srp.Key(len(d.regions))}
 	d.regions = append(d.regions, region.bytes)
 	return region, nil
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/backing/rbd"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 	"github.com/srptd/srptd/tests/internal/cephlab"
 )
 
@@ -56,7 +56,7 @@ func mustWork(t *testing.T, opts rbd.Options) {
 	store, err := rbd.Open(opts)
 	must(t, err)
 	defer store.Close()
-	d, data, got := storetest.NewDriver(1, true), storetest.Pattern(1, 4096), make([]byte, 4096)
+	d, data, got := storeio.NewDriver(1, true), storeio.Pattern(1, 4096), make([]byte, 4096)
 	defer d.Close()
 	must(t, d.Do(store, &backing.Request{Op: backing.OpRead, Data: got}))
 	must(t, d.Do(store, &backing.Request{Op: backing.OpWrite, Data: data}))

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 	"github.com/srptd/srptd/tests/internal/cephlab"
 )
 
@@ -111,7 +111,7 @@ func drive(b *testing.B, image string, job benchJob) float64 {
 	requests := make([]backing.Request, benchDepth)
 	for i := range requests {
 		r := &requests[i]
-		r.Op, r.Length, r.Data = job.op, int64(job.block), storetest.Pattern(1, job.block)
+		r.Op, r.Length, r.Data = job.op, int64(job.block), storeio.Pattern(1, job.block)
 		r.Done = func() {
 			must(b, r.Err)
 			ended++

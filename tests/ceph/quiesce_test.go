@@ -15,7 +15,7 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/backing/rbd"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 	"github.com/srptd/srptd/tests/internal/cephlab"
 )
 
@@ -47,7 +47,7 @@ func (g *testGate) Leave(uint64) {
 // slowSnapshot is an `rbd snap create` that waits for one client until the test lets that answer.
 type slowSnapshot struct {
 	*testing.T
-	*storetest.Driver
+	*storeio.Driver
 	spec   string
 	maker  *exec.Cmd
 	output bytes.Buffer
@@ -71,10 +71,10 @@ func openHolding(t *testing.T, image string, maxHold time.Duration) *rbd.Store {
 // startSlowSnapshot returns once the impatient store, whose MaxHold is short, has refused a write to block 0.
 func startSlowSnapshot(t *testing.T, image string, impatient *rbd.Store) *slowSnapshot {
 	t.Helper()
-	s := &slowSnapshot{T: t, Driver: storetest.NewDriver(1, true), spec: cephlab.Pool + "/" + image + "@s"}
+	s := &slowSnapshot{T: t, Driver: storeio.NewDriver(1, true), spec: cephlab.Pool + "/" + image + "@s"}
 
 	// A gate that blocks keeps a store from hearing anything more from librbd.
-	slow, slowDriver, blocked, answer := open(t, image), storetest.NewDriver(1, true), make(chan struct{}), make(chan struct{})
+	slow, slowDriver, blocked, answer := open(t, image), storeio.NewDriver(1, true), make(chan struct{}), make(chan struct{})
 	slow.SetGate(&testGate{leaving: func() { close(blocked); <-answer }})
 	s.answer = sync.OnceFunc(func() { close(answer) })
 	slowDriver.Start(slow, 0, &backing.Request{Op: backing.OpRead, Data: make([]byte, 512)})
@@ -191,7 +191,7 @@ func TestSnapshotFailsIfWritesDoNotEnd(t *testing.T) {
 	image := cluster.Image(t, mib)
 	spec := cephlab.Pool + "/" + image
 	cluster.RBD(t, "config", "image", "set", spec, "rbd_qos_write_iops_limit", "1")
-	store, d := open(t, image), storetest.NewDriver(1, true)
+	store, d := open(t, image), storeio.NewDriver(1, true)
 	defer d.Close()
 	for i := range int64(300) {
 		d.Start(store, 0, write(i*512, 1))

@@ -13,7 +13,8 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/backing/rbd"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/backing/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 	"github.com/srptd/srptd/tests/internal/cephlab"
 )
 
@@ -42,7 +43,7 @@ func TestStoreSuite(t *testing.T) {
 
 func TestCloneHasItsParentsDataAndAFingerprintOfItsOwn(t *testing.T) {
 	t.Parallel()
-	name, d, data := cluster.Image(t, 16*mib), storetest.NewDriver(1, true), storetest.Pattern(1, 8192)
+	name, d, data := cluster.Image(t, 16*mib), storeio.NewDriver(1, true), storeio.Pattern(1, 8192)
 	defer d.Close()
 	parent := open(t, name)
 	defer parent.Close()

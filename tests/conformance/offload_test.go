@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/internal/testing/storeio"
 	"github.com/srptd/srptd/tests/lab"
 )
 
@@ -34,9 +34,9 @@ func TestFstrimShrinksTheFile(t *testing.T) {
 	lab.LoadModule(t, "ext4")
 	lab.Run(t, "mkfs.ext4", "-q", "-b", "4096", "-O", "^has_journal", "-E", "lazy_itable_init=0", disk.Block)
 	dir, unmount := lab.Mount(t, disk.Block, "ext4", "nodiscard")
-	kept := storetest.Pattern(1, lab.MiB)
+	kept := storeio.Pattern(1, lab.MiB)
 	lab.Must(t, os.WriteFile(filepath.Join(dir, "kept"), kept, 0o600))
-	lab.Must(t, os.WriteFile(filepath.Join(dir, "gone"), storetest.Pattern(2, size), 0o600))
+	lab.Must(t, os.WriteFile(filepath.Join(dir, "gone"), storeio.Pattern(2, size), 0o600))
 	lab.Run(t, "sync", "--file-system", dir)
 	lab.Must(t, os.Remove(filepath.Join(dir, "gone")))
 	lab.Run(t, "sync", "--file-system", dir)
@@ -60,7 +60,7 @@ func TestFstrimShrinksTheFile(t *testing.T) {
 func TestSgXcopyBetweenDisks(t *testing.T) {
 	const size, block = 8 * lab.MiB, 512
 	source, destination := lab.Image(t, size), lab.Image(t, size)
-	data, want := storetest.Pattern(1, size), make([]byte, size)
+	data, want := storeio.Pattern(1, size), make([]byte, size)
 	lab.Must(t, os.WriteFile(source, data, 0o600))
 	session := lab.Serve(t, "--allow", "any", source, destination).Login(t)
 	from, to := session.Disk(t, 0), session.Disk(t, 1)

@@ -21,7 +21,8 @@ var ErrPowerCut = errors.New("faultstore: power cut")
 // Store is a backing.Store with faults. Its methods may be called from any
 // goroutine, but not from a Match or an observer.
 type Store struct {
-	inner backing.Store
+	// Wrapper is Verbatim, so a copy from a Store meets none of its rules.
+	backing.Wrapper
 	woken chan struct{}
 
 	mu       sync.Mutex
@@ -35,7 +36,7 @@ type Store struct {
 
 // New wraps inner, which it then owns. All chance comes from seed.
 func New(inner backing.Store, seed uint64) *Store {
-	s := &Store{inner: inner, woken: make(chan struct{}, 1), random: rand.New(rand.NewPCG(seed, 0)), cache: cache{blocks: map[int64][]version{}}}
+	s := &Store{Wrapper: backing.Wrapper{Store: inner, Verbatim: true}, woken: make(chan struct{}, 1), random: rand.New(rand.NewPCG(seed, 0)), cache: cache{blocks: map[int64][]version{}}}
 	s.queue = backing.NewQueue(backing.QueueOptions{NoRing: true, Wake: func() {
 		select {
 		case s.woken <- struct{}{}:
@@ -45,12 +46,6 @@ func New(inner backing.Store, seed uint64) *Store {
 	return s
 }
 
-// Info returns that of the inner store.
-func (s *Store) Info() backing.Info { return s.inner.Info() }
-
-// Refresh refreshes the inner store.
-func (s *Store) Refresh() (backing.Info, error) { return s.inner.Refresh() }
-
 // Close closes the inner store. It fails, and closes nothing, while a request is held.
 func (s *Store) Close() error {
 	s.mu.Lock()
@@ -59,7 +54,7 @@ func (s *Store) Close() error {
 		return errors.New("faultstore: closed with requests in flight")
 	}
 	s.queue.Close()
-	return s.inner.Close()
+	return s.Wrapper.Close()
 }
 
 // Submit applies the oldest rule that matches r. If none does, r completes inline.
@@ -160,10 +155,7 @@ func (s *Store) ReleaseRandom() bool {
 func (s *Store) performLocked(r *backing.Request, after changeCount) error {
 	inner := backing.Request{
 		Op: r.Op, Durable: r.Durable, Offset: r.Offset, Length: r.Length, Data: r.Data,
-		Source: r.Source, SourceOffset: r.SourceOffset,
-	}
-	if source, ok := r.Source.(*Store); ok {
-		inner.Source = source.inner
+		Source: r.Source, SourceOffset: r.SourceOffset, Destination: r.Destination,
 	}
 	before, err := s.overwrittenLocked(r)
 	if err != nil {
@@ -190,7 +182,7 @@ func (s *Store) performLocked(r *backing.Request, after changeCount) error {
 // doLocked performs r on the inner store and waits for it.
 func (s *Store) doLocked(r *backing.Request) error {
 	r.Done = func() {}
-	if !s.inner.Submit(s.queue, r) {
+	if !s.Wrapper.Submit(s.queue, r) {
 		for s.queue.Poll() == 0 {
 			<-s.woken
 		}

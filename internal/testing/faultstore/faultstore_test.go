@@ -10,8 +10,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/srptd/srptd/backing"
-	"github.com/srptd/srptd/internal/storetest"
+	"github.com/srptd/srptd/backing/storetest"
 	"github.com/srptd/srptd/internal/testing/faultstore"
+	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
 const block, blocks = 512, 64
@@ -26,7 +27,7 @@ type tb interface {
 type rig struct {
 	*faultstore.Store
 	t      tb
-	driver *storetest.Driver
+	driver *storeio.Driver
 }
 
 func newRig(t tb, seed uint64) *rig {
@@ -34,7 +35,7 @@ func newRig(t tb, seed uint64) *rig {
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	g := &rig{faultstore.New(ram, seed), t, storetest.NewDriver(1, true)}
+	g := &rig{faultstore.New(ram, seed), t, storeio.NewDriver(1, true)}
 	t.Cleanup(func() {
 		g.Heal()
 		g.driver.Wait()

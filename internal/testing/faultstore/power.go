@@ -46,7 +46,8 @@ func (c *cache) record(before []version) {
 func (c *cache) flush(last changeCount) {
 	for offset, versions := range c.blocks {
 		versions = slices.DeleteFunc(versions, func(v version) bool { return v.until <= last })
-		if c.blocks[offset] = versions; len(versions) == 0 {
+		c.blocks[offset] = versions
+		if len(versions) == 0 {
 			delete(c.blocks, offset)
 		}
 	}
@@ -60,7 +61,7 @@ func (c *cache) settle(start, length int64) {
 // overwrittenLocked reads the blocks that r is about to change without making
 // the change durable. It skips holes that stay zeros, so a huge discard is cheap.
 func (s *Store) overwrittenLocked(r *backing.Request) ([]version, error) {
-	info := s.inner.Info()
+	info := s.Wrapper.Info()
 	if !Changes(r) || r.Durable || r.Offset < 0 || span(r) > info.Size-r.Offset {
 		return nil, nil
 	}

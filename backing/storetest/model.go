@@ -7,6 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
 const (
@@ -28,8 +29,8 @@ type model struct {
 }
 
 func (f *fixture) testModel(t *testing.T) {
-	m := &model{fixture: f, data: make([]byte, modelSize), unknown: make([]bool, modelSize), buffers: Aligned(t, 2*modelSize)}
-	start := Pattern(6, modelSize)
+	m := &model{fixture: f, data: make([]byte, modelSize), unknown: make([]bool, modelSize), buffers: storeio.Aligned(t, 2*modelSize)}
+	start := storeio.Pattern(6, modelSize)
 	rapid.Check(t, func(t *rapid.T) {
 		m.reset(t, start)
 		for range rapid.IntRange(1, maxSteps).Draw(t, "steps") {
@@ -108,7 +109,7 @@ func (m *model) draw(t *rapid.T, zone int) backing.Request {
 	if r.Op == backing.OpRead || r.Op == backing.OpWrite {
 		skew := rapid.SampledFrom([]int64{0, 1, 68, 512}).Draw(t, "skew")
 		r.Data = m.buffers[2*base+skew:][:r.Length]
-		fill(r.Data, rapid.Uint64().Draw(t, "seed"))
+		storeio.Fill(r.Data, rapid.Uint64().Draw(t, "seed"))
 	}
 	return r
 }

@@ -1,3 +1,15 @@
+// Package storetest checks that a backing.Store keeps the contract that srptd
+// relies on. srptd's own stores pass it, and so should yours:
+//
+//	func TestMyStore(t *testing.T) {
+//		storetest.Run(t, storetest.Subject{Open: func(t *testing.T, size int64) backing.Store {
+//			return newMyStore(size)
+//		}})
+//	}
+//
+// It tries every operation that the store advertises against a model, with bad
+// requests, deep queues and several goroutines. It cuts no power, so it cannot
+// show that a flush reaches stable media.
 package storetest
 
 import (
@@ -10,6 +22,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
 // Subject is a kind of store.
@@ -18,9 +31,11 @@ type Subject struct {
 	Open func(t *testing.T, size int64) backing.Store
 	// Features are those that the store must advertise. Any more are tested too.
 	Features backing.Features
+	// Grows says that backing.Grow must work. Otherwise it may also refuse.
+	Grows bool
 	// Forgets says that the store drops what is written.
 	Forgets bool
-	// NoHuge leaves out the store above 2 TiB.
+	// NoHuge leaves out the test of a 3 TiB store. No other is opened above 8 MiB.
 	NoHuge bool
 	// LongestRun, unless 0, is the most bytes that one OpExtent looks at.
 	LongestRun int64
@@ -29,7 +44,7 @@ type Subject struct {
 // fixture is one open store.
 type fixture struct {
 	Subject
-	*Driver
+	*storeio.Driver
 	store  backing.Store
 	info   backing.Info
 	noRing bool
@@ -41,7 +56,7 @@ const (
 	hugeSize  = 3 << 40
 )
 
-// Run tests a kind of store on both engines.
+// Run tests a kind of store, through queues with io_uring and without.
 func Run(t *testing.T, s Subject) {
 	tests := []struct {
 		name string
@@ -55,18 +70,21 @@ func Run(t *testing.T, s Subject) {
 		{"Thin", storeSize, (*fixture).testThin},
 		{"WriteSame", storeSize, (*fixture).testWriteSame},
 		{"CompareAndWrite", storeSize, (*fixture).testCompareAndWrite},
+		{"Grow", storeSize, (*fixture).testGrow},
+		{"CopyBetween", storeSize, (*fixture).testCopyBetween},
+		{"CopyOrigin", storeSize, (*fixture).testCopyOrigin},
 		{"Deep", storeSize, (*fixture).testDeep},
 		{"Pollers", storeSize, (*fixture).testPollers},
 		{"Huge", hugeSize, (*fixture).testHuge},
 	}
-	for _, engine := range []string{"ring", "workers"} {
+	for _, queue := range []string{"ring", "threads"} {
 		for _, test := range tests {
 			if test.size == hugeSize && s.NoHuge {
 				continue
 			}
-			t.Run(engine+"/"+test.name, func(t *testing.T) {
-				f := &fixture{Subject: s, store: s.Open(t, test.size), noRing: engine == "workers"}
-				f.Driver, f.info = NewDriver(queues, f.noRing), f.store.Info()
+			t.Run(queue+"/"+test.name, func(t *testing.T) {
+				f := &fixture{Subject: s, store: s.Open(t, test.size), noRing: queue == "threads"}
+				f.Driver, f.info = storeio.NewDriver(queues, f.noRing), f.store.Info()
 				defer f.close(t)
 				if f.info.Size != test.size {
 					t.Fatalf("size is %d, want %d", f.info.Size, test.size)
@@ -147,7 +165,7 @@ func (f *fixture) can(op backing.Op) bool { return f.info.Features.Has(optional[
 
 func (f *fixture) testBadRequests(t *testing.T) {
 	size, block := f.info.Size, int64(f.info.LogicalBlock)
-	data := Pattern(1, int(size))
+	data := storeio.Pattern(1, int(size))
 	f.must(t, &backing.Request{Op: backing.OpWrite, Data: data})
 	refuse := func(r backing.Request) {
 		t.Helper()
@@ -179,10 +197,10 @@ func (f *fixture) testBadRequests(t *testing.T) {
 	f.expect(t, 0, data)
 }
 
-// testLarge uses lengths that stores split, or hand to a worker.
+// testLarge uses lengths that stores split, or hand to an I/O thread.
 func (f *fixture) testLarge(t *testing.T) {
 	const part = 3 << 20
-	data := Pattern(2, part+1)[1:] // misaligned
+	data := storeio.Pattern(2, part+1)[1:] // misaligned
 	f.must(t, &backing.Request{Op: backing.OpWrite, Data: data, Durable: true})
 	f.expect(t, 0, data)
 	if f.can(backing.OpCopy) {
@@ -204,12 +222,13 @@ func (f *fixture) testThin(t *testing.T) {
 			return
 		}
 		r := backing.Request{Op: backing.OpExtent, Offset: offset, Length: f.info.Size - offset}
-		if f.must(t, &r); r.Mapped != mapped || r.Length != run {
+		f.must(t, &r)
+		if r.Mapped != mapped || r.Length != run {
 			t.Fatalf("at %d: mapped %t for %d bytes, want %t for %d", offset, r.Mapped, r.Length, mapped, run)
 		}
 	}
 	extent(0, false, f.info.Size)
-	f.must(t, &backing.Request{Op: backing.OpWrite, Offset: start, Data: Pattern(3, length), Durable: true})
+	f.must(t, &backing.Request{Op: backing.OpWrite, Offset: start, Data: storeio.Pattern(3, length), Durable: true})
 	extent(0, false, start)
 	extent(start, true, length)
 	extent(start+length, false, f.info.Size-start-length)
@@ -219,14 +238,14 @@ func (f *fixture) testThin(t *testing.T) {
 	f.must(t, &backing.Request{Op: backing.OpDiscard, Offset: start, Length: length / 2, Durable: true})
 	extent(0, false, start+length/2)
 	extent(start+length/2, true, length/2)
-	f.expect(t, start+length/2, Pattern(3, length)[length/2:])
+	f.expect(t, start+length/2, storeio.Pattern(3, length)[length/2:])
 }
 
-// testDeep has more requests in flight than a ring or the workers take at once.
+// testDeep has more requests in flight than a ring or the I/O threads take at once.
 func (f *fixture) testDeep(t *testing.T) {
 	const unit = 4096
-	data, got := Aligned(t, storeSize), Aligned(t, storeSize)
-	fill(data, 4)
+	data, got := storeio.Aligned(t, storeSize), storeio.Aligned(t, storeSize)
+	storeio.Fill(data, 4)
 	requests := make([]backing.Request, storeSize/unit)
 	for _, pass := range []backing.Request{{Op: backing.OpWrite, Data: data}, {Op: backing.OpRead, Data: got}} {
 		for i := range requests {
@@ -248,11 +267,11 @@ func (f *fixture) testDeep(t *testing.T) {
 // testPollers shares the store, and so its flushes, between goroutines.
 func (f *fixture) testPollers(t *testing.T) {
 	const pollers, rounds, depth, unit = 4, 8, 4, 4096
-	data := Pattern(5, pollers*rounds*depth*unit)
+	data := storeio.Pattern(5, pollers*rounds*depth*unit)
 	var wg sync.WaitGroup
 	for p := range pollers {
 		wg.Go(func() {
-			d := NewDriver(1, f.noRing)
+			d := storeio.NewDriver(1, f.noRing)
 			defer d.Close()
 			for round := range rounds {
 				requests := [depth + 1]backing.Request{depth: {Op: backing.OpFlush}}
@@ -281,20 +300,21 @@ func (f *fixture) testHuge(t *testing.T) {
 	unit := max(os.Getpagesize(), f.info.LogicalBlock)
 	offsets := []int64{0, 1 << 32, 1 << 41, hugeSize - int64(unit)}
 	for i, offset := range offsets {
-		f.must(t, &backing.Request{Op: backing.OpWrite, Offset: offset, Data: Pattern(uint64(i), unit)})
+		f.must(t, &backing.Request{Op: backing.OpWrite, Offset: offset, Data: storeio.Pattern(uint64(i), unit)})
 	}
 	for i, offset := range offsets {
-		f.expect(t, offset, Pattern(uint64(i), unit))
+		f.expect(t, offset, storeio.Pattern(uint64(i), unit))
 	}
 	if f.can(backing.OpExtent) {
 		r := backing.Request{Op: backing.OpExtent, Offset: 1 << 40, Length: hugeSize - 1<<40}
-		if f.must(t, &r); r.Mapped || r.Length != cmp.Or(f.LongestRun, 1<<40) {
+		f.must(t, &r)
+		if r.Mapped || r.Length != cmp.Or(f.LongestRun, 1<<40) {
 			t.Errorf("mapped %t for %d bytes, want a hole of 1 TiB", r.Mapped, r.Length)
 		}
 	}
 	if f.info.Features.Has(backing.DiscardZeroes) {
 		f.must(t, &backing.Request{Op: backing.OpDiscard, Offset: 1<<41 - 1<<28, Length: 1 << 29})
 		f.expect(t, 1<<41, make([]byte, unit))
-		f.expect(t, 0, Pattern(0, unit))
+		f.expect(t, 0, storeio.Pattern(0, unit))
 	}
 }

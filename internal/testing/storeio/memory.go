@@ -1,4 +1,4 @@
-package storetest
+package storeio
 
 import (
 	"math/rand/v2"
@@ -10,11 +10,12 @@ import (
 // Pattern returns n bytes that depend on seed.
 func Pattern(seed uint64, n int) []byte {
 	b := make([]byte, n)
-	fill(b, seed)
+	Fill(b, seed)
 	return b
 }
 
-func fill(b []byte, seed uint64) {
+// Fill makes b the Pattern of seed.
+func Fill(b []byte, seed uint64) {
 	source := rand.NewPCG(seed, 0)
 	var word uint64
 	for i := range b {

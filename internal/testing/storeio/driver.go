@@ -1,6 +1,5 @@
-// Package storetest is the suite that every backing.Store passes, and a way for
-// tests to drive stores as a poller does.
-package storetest
+// Package storeio lets tests drive stores as a poller does, and gives them data to do it with.
+package storeio
 
 import (
 	"encoding/binary"
@@ -29,11 +28,11 @@ type Driver struct {
 	done     func()
 }
 
-// NewDriver returns a driver of that many queues, on worker threads if noRing is set.
+// NewDriver returns a driver of that many queues, on I/O threads if noRing is set.
 func NewDriver(queues int, noRing bool) *Driver {
 	event, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
-		panic(fmt.Errorf("storetest: eventfd: %w", err))
+		panic(fmt.Errorf("storeio: eventfd: %w", err))
 	}
 	d := &Driver{event: event}
 	d.done = func() { d.inFlight-- }
@@ -80,11 +79,13 @@ func (d *Driver) Poll() {
 // WaitUntil polls until at most left requests are in flight. It panics if they
 // stall, since their memory then still belongs to the store.
 func (d *Driver) WaitUntil(left int) {
-	for d.Poll(); d.inFlight > left; d.Poll() {
+	d.Poll()
+	for d.inFlight > left {
 		d.sleep()
+		d.Poll()
 	}
 	if d.inFlight < 0 {
-		panic("storetest: Done was called too often")
+		panic("storeio: Done was called too often")
 	}
 }
 
@@ -107,7 +108,7 @@ func (d *Driver) sleep() {
 	}
 	timeout := unix.NsecToTimespec(int64(patience))
 	if n, err := unix.Ppoll(d.fds, &timeout, nil); n <= 0 && !errors.Is(err, unix.EINTR) {
-		panic(fmt.Sprintf("storetest: %d requests are in flight, but nothing woke the poller (%v)", d.inFlight, err))
+		panic(fmt.Sprintf("storeio: %d requests are in flight, but nothing woke the poller (%v)", d.inFlight, err))
 	}
 	if d.fds[0].Revents != 0 {
 		_, _ = unix.Read(d.event, d.count[:]) // only resets the counter
