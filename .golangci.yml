@@ -150,8 +150,8 @@ linters:
             - { pkg: runtime/cgo, desc: "unsafe and C stay in verbs, cm and backing" }
         ceph:
           list-mode: lax
-          files: ["$all", "!${base-path}/tests/**", "!${base-path}/internal/daemon/ceph_rbd.go"]
-          deny: [{ pkg: github.com/srptd/srptd/backing/rbd, desc: "only ceph_rbd.go links Ceph, so that the plain build needs none" }]
+          files: ["$all", "!${base-path}/tests/**", "!${base-path}/internal/daemon/disk/ceph/image_rbd.go"]
+          deny: [{ pkg: github.com/srptd/srptd/backing/rbd, desc: "only image_rbd.go links Ceph, so that the plain build needs none" }]
         harness:
           list-mode: lax
           files: ["$all", "!${base-path}/tests/**"]

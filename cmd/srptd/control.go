@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -33,15 +34,36 @@ func socketFlag(cmd *cobra.Command) func() *admin.Client {
 	}
 }
 
-// reporting makes a command of a call to the daemon.
-func reporting(call func(ctx context.Context, args []string) (admin.Report, error)) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
+// reporting makes cmd a call to the daemon, and gives it --json.
+func reporting(cmd *cobra.Command, call func(ctx context.Context, args []string) (admin.Report, error)) {
+	asJSON := cmd.Flags().Bool("json", false, "print JSON, also if it fails")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		report, err := call(cmd.Context(), args)
+		if *asJSON {
+			return errors.Join(err, printReportJSON(cmd.OutOrStdout(), report, err))
+		}
 		if err == nil && len(report.Changes) == 0 {
 			report.Changes = []string{"no changes"}
 		}
 		return errors.Join(err, printLines(cmd.OutOrStdout(), "", report.Changes), printLines(cmd.ErrOrStderr(), "warning: ", report.Warnings))
 	}
+}
+
+// printedReport is what --json prints. Its lists are never null.
+type printedReport struct {
+	Changes  []string `json:"changes"`
+	Warnings []string `json:"warnings"`
+	Error    string   `json:"error,omitempty"`
+}
+
+func printReportJSON(out io.Writer, report admin.Report, failure error) error {
+	printed := printedReport{Changes: append([]string{}, report.Changes...), Warnings: append([]string{}, report.Warnings...)}
+	if failure != nil {
+		printed.Error = failure.Error()
+	}
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(printed)
 }
 
 func printLines(out io.Writer, prefix string, lines []string) error {
@@ -62,8 +84,9 @@ func newReloadCommand() *cobra.Command {
 		Args:  noArgs,
 	}
 	client := socketFlag(cmd)
-	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "print the difference and change nothing")
-	cmd.RunE = reporting(func(ctx context.Context, _ []string) (admin.Report, error) { return client().Reload(ctx, request) })
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "make every check, print the difference and change nothing")
+	cmd.Flags().BoolVar(&request.Force, "force", false, "apply changes that are refused because they may hurt a host")
+	reporting(cmd, func(ctx context.Context, _ []string) (admin.Report, error) { return client().Reload(ctx, request) })
 	return cmd
 }
 
@@ -78,7 +101,7 @@ func newDiskCommand() *cobra.Command {
 	var request admin.DiskRequest
 	add := func(action admin.DiskAction, short string) *cobra.Command {
 		sub := &cobra.Command{Use: string(action) + " NAME", Short: short, Args: oneArg("the name of a disk")}
-		sub.RunE = reporting(func(ctx context.Context, args []string) (admin.Report, error) {
+		reporting(sub, func(ctx context.Context, args []string) (admin.Report, error) {
 			request.Name, request.Action = args[0], action
 			return client().Disk(ctx, request)
 		})
@@ -88,8 +111,9 @@ func newDiskCommand() *cobra.Command {
 	add(admin.TakeOffline, "Drain, flush and close the store; hosts get NOT READY, also after a restart")
 	add(admin.PutOnline, "Serve a disk that was taken offline")
 	add(admin.Reopen, "Close the store and open it again, and forget a failed flush")
-	add(admin.Adopt, "Accept a store that is different or has shrunk").Flags().
-		BoolVar(&request.NewIdentity, "new-identity", false, "show hosts a new disk, with no reservations, and not the same one")
+	adopt := add(admin.Adopt, "Accept a store that is different or has shrunk").Flags()
+	adopt.BoolVar(&request.Force, "force", false, "go ahead although a host may hold the old disk, or a deleted file is not copied")
+	adopt.BoolVar(&request.NewIdentity, "new-identity", false, "show hosts a new disk, with no reservations, and not the same one")
 	add(admin.ClearReservations, "Remove every reservation and registration")
 	return cmd
 }
@@ -104,7 +128,7 @@ func newDisconnectCommand() *cobra.Command {
 	}
 	client := socketFlag(cmd)
 	cmd.Flags().BoolVar(&request.Block, "block", false, "refuse its logins until it is unblocked, also across restarts")
-	cmd.RunE = reporting(func(ctx context.Context, args []string) (admin.Report, error) {
+	reporting(cmd, func(ctx context.Context, args []string) (admin.Report, error) {
 		request.Host = args[0]
 		return client().Disconnect(ctx, request)
 	})
@@ -114,7 +138,7 @@ func newDisconnectCommand() *cobra.Command {
 func newUnblockCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "unblock HOST", Short: "Let a blocked host log in again", Args: oneArg("the name, address or ID of a host")}
 	client := socketFlag(cmd)
-	cmd.RunE = reporting(func(ctx context.Context, args []string) (admin.Report, error) {
+	reporting(cmd, func(ctx context.Context, args []string) (admin.Report, error) {
 		return client().Unblock(ctx, admin.UnblockRequest{Host: args[0]})
 	})
 	return cmd

@@ -1,6 +1,9 @@
 package admin
 
-import "context"
+import (
+	"context"
+	"fmt"
+)
 
 // Service is what the admin socket offers. The daemon and Client both implement it.
 type Service interface {
@@ -22,6 +25,8 @@ const (
 // ReloadRequest is the body of POST /v1/reload.
 type ReloadRequest struct {
 	DryRun bool `json:"dry_run"`
+	// Force applies changes that are refused because they may hurt a host.
+	Force bool `json:"force,omitempty"`
 }
 
 // DiskAction is something that an operator does to a disk.
@@ -42,6 +47,8 @@ type DiskRequest struct {
 	Action DiskAction `json:"action"`
 	// NewIdentity makes Adopt show hosts another disk.
 	NewIdentity bool `json:"new_identity"`
+	// Force makes Adopt go ahead although it may lose data or hurt a host.
+	Force bool `json:"force,omitempty"`
 }
 
 // DisconnectRequest is the body of POST /v1/disconnect.
@@ -67,6 +74,11 @@ type Report struct {
 // RejectedError says that the request or the configuration is at fault, and not
 // the machine. It travels as HTTP status 400.
 type RejectedError struct{ Err error }
+
+// Reject returns a *RejectedError, formatted as by fmt.Errorf.
+func Reject(format string, args ...any) error {
+	return &RejectedError{Err: fmt.Errorf(format, args...)}
+}
 
 func (e *RejectedError) Error() string { return e.Err.Error() }
 func (e *RejectedError) Unwrap() error { return e.Err }

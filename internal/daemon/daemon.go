@@ -3,21 +3,22 @@ package daemon
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/cm/dm"
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/ledger"
 	"github.com/srptd/srptd/internal/daemon/metrics"
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/memlock"
@@ -30,6 +31,7 @@ import (
 // Fabric is what the daemon needs of rdma.Fabric.
 type Fabric interface {
 	Listen(rdma.ListenConfig) error
+	CheckListen(rdma.ListenConfig) error
 	Err() error
 	Ports() []rdma.Port
 	Endpoints() []rdma.Endpoint
@@ -48,42 +50,49 @@ type Options struct {
 	Lines io.Writer
 	// OpenFabric, if set, replaces the machine's RDMA devices.
 	OpenFabric func(deliver func(srp.Event)) (Fabric, error)
+	// Stores opens the stores of the disks with these names, in place of srptd.
+	Stores map[string]func(config.Disk, backing.Options) (backing.Store, error)
+	// Wrap, if set, is given each store that has been opened, and returns the one to serve.
+	Wrap func(config.Disk, backing.Store) backing.Store
 }
 
 // Daemon is a running target. Its methods may be called from any goroutine.
 type Daemon struct {
-	opts    Options
-	log     *logrus.Logger
-	started time.Time
-	state   *state.Dir
-	server  *scsi.Server
-	target  *srp.Target
-	fabric  Fabric
-	agent   *dm.Agent
-	pollers int
-	lines   lineBook
-	ports   portNumbers
-	socket  *endpoint
-
+	// Start sets these.
+	opts        Options
+	log         *logrus.Logger
+	started     time.Time
+	state       *state.Dir
+	ledger      *ledger.Ledger
+	diskEnv     disk.Env
+	server      *scsi.Server
+	target      *srp.Target
+	fabric      Fabric
+	agent       *dm.Agent
+	socket      *endpoint
+	pollers     int
 	idExt, guid uint64
 
-	// changing is held by whatever changes the configuration or the policy.
-	changing sync.Mutex
-	stopped  bool
-	metrics  *endpoint
-	current  atomic.Pointer[generation]
-	blocked  atomic.Pointer[[]string]
+	lines   lineBook
+	ports   portNumbers
+	current atomic.Pointer[generation]
+	blocked atomic.Pointer[[]string]
 	// reloadFailure is set while the file on disk is not what is in force.
 	reloadFailure atomic.Pointer[error]
 	// removed counts disks that have left the configuration and are not yet closed.
 	removed sync.WaitGroup
-}
 
-// generation is an immutable configuration with its disks, in the same order.
-type generation struct {
-	cfg   *config.Config
-	disks []*disk
-	named map[string]*disk
+	// stopping is closed when Stop is first called. That ends every wait for a store but Stop's own.
+	stopping chan struct{}
+	stopOnce sync.Once
+
+	// changing holds a token while something changes the configuration or who is blocked. It guards metrics.
+	changing chan struct{}
+	metrics  *endpoint
+
+	// policyMu keeps policies in order. Unlike changing, it is never held while a disk is waited for.
+	policyMu sync.Mutex
+	shown    *generation // whose hosts and disks the target has; during a reload it lags behind current
 }
 
 // storeWait is how long an operation waits for a store before it goes on without it.
@@ -91,59 +100,94 @@ const storeWait = 10 * time.Second
 
 // Start opens the state directory, the disks and the fabric, and listens.
 func Start(opts Options) (*Daemon, error) {
-	d := &Daemon{opts: opts, log: opts.Log, started: time.Now(), server: scsi.NewServer()}
+	d := &Daemon{
+		opts: opts, log: opts.Log, started: time.Now(), server: scsi.NewServer(),
+		stopping: make(chan struct{}), changing: make(chan struct{}, 1),
+	}
 	d.current.Store(&generation{cfg: &config.Config{}})
-	d.changing.Lock()
+	d.changing <- struct{}{}
 	err := d.start(opts.Config)
-	d.changing.Unlock()
+	<-d.changing
 	if err != nil {
 		return nil, errors.Join(err, d.Stop(storeWait))
 	}
 	return d, nil
 }
 
-func (d *Daemon) start(cfg *config.Config) (err error) {
+func (d *Daemon) start(cfg *config.Config) error {
 	memory, err := d.memoryLimit(int64(cfg.Target.MemoryLimit))
 	if err != nil {
 		return err
 	}
-	if d.state, err = state.Open(cfg.StateDir); err != nil {
+	if err := d.openState(cfg); err != nil {
 		return err
 	}
 	if err := d.bindEndpoints(cfg); err != nil {
 		return err
 	}
-	if err := d.loadBlocked(); err != nil {
-		return err
-	}
-	if d.guid = uint64(cfg.Target.GUID); d.guid == 0 {
-		if d.guid, err = d.state.TargetGUID(); err != nil {
-			return err
-		}
-	}
-	d.ports.dir, d.ports.ids, d.ports.gateway = d.state, map[adapterPort]scsi.PortID{}, cfg.Target.Ceph.Gateway
-	d.idExt = cmp.Or(uint64(cfg.Target.IDExt), d.guid)
 	d.pollers = cmp.Or(cfg.Target.Pollers, min(max(runtime.NumCPU()/2, 1), 8))
 	d.target = srp.New(srp.Options{
 		Server: d.server, Log: d.log, ID: wire.NewPortID(d.idExt, d.guid), PortID: d.ports.assign,
 		Pollers: d.pollers, MemoryLimit: int(memory), Spin: spin(d.pollers),
 	})
+	d.diskEnv = disk.Env{
+		Dir: d.state, Server: d.server, Log: d.log,
+		NewProvider: d.newProvider, Wrap: d.opts.Wrap, Relabeled: d.relabeled, GiveUp: d.giveUp,
+	}
 
 	// Disks and policy come first: Windows gives up after three refused logins.
-	next, err := d.prepare(cfg)
+	first, err := d.plan(cfg)
 	if err != nil {
 		return err
 	}
-	d.current.Store(next)
-	if err := d.openAtStart(next); err != nil {
+	first.claims.Apply()
+	d.current.Store(first)
+	if err := d.openAtStart(first); err != nil {
 		return err
 	}
-	d.applyPolicy(func() {})
+	d.applyPolicy(first, func() {})
+	for _, clash := range d.ledger.Clashes(first.offers(labelID)) {
+		d.log.WithField("reason", clash.Withheld()).Warn("not as configured")
+	}
 	if err := d.startFabric(cfg); err != nil {
 		return err
 	}
 	d.socket.serve(admin.WithProfiles(admin.Handler(d), func() bool { return d.Config().Pprof }))
 	d.metrics.serve(metrics.Handler(d.Status))
+	return nil
+}
+
+// openState locks the state directory, and reads what it has of the target as a whole.
+func (d *Daemon) openState(cfg *config.Config) (err error) {
+	if d.state, err = state.Open(cfg.StateDir); err != nil {
+		return err
+	}
+	if d.ledger, err = ledger.Open(d.state, d.log); err != nil {
+		return err
+	}
+	d.guid = uint64(cfg.Target.GUID)
+	if d.guid == 0 {
+		if d.guid, err = d.state.TargetGUID(); err != nil {
+			return err
+		}
+	}
+	d.idExt = cmp.Or(uint64(cfg.Target.IDExt), d.guid)
+	d.ports.dir, d.ports.ids, d.ports.gateway = d.state, map[adapterPort]scsi.PortID{}, cfg.Target.Ceph.Gateway
+	return d.loadBlocked()
+}
+
+// openAtStart opens the disks. Those from the command line must all open.
+func (d *Daemon) openAtStart(g *generation) error {
+	if len(g.cfg.Disks) == 0 || !g.cfg.Disks[0].Bare {
+		const startWait = 5 * time.Second
+		d.eachDisk(g.disks, (*disk.Disk).Reconcile, startWait)
+		return nil
+	}
+	for _, k := range g.disks {
+		if err := k.Reconcile(); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -176,56 +220,27 @@ func (d *Daemon) Config() *config.Config { return d.current.Load().cfg }
 
 var errStopping = errors.New("srptd is stopping")
 
-// Stop logs the hosts out, then flushes and closes the disks. If a store holds
-// that up beyond the timeout, it gives up and leaves the rest to the process's exit.
-func (d *Daemon) Stop(timeout time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	result := make(chan error, 1)
-	go func() { result <- d.stop() }()
+// beginChange waits for the right to change the configuration or who is blocked. endChange gives it back.
+func (d *Daemon) beginChange() error {
 	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return fmt.Errorf("a store or adapter has not finished its work after %s; stopping without it", timeout)
+	case d.changing <- struct{}{}:
+	case <-d.stopping:
+		return errStopping
 	}
+	if d.isStopping() {
+		d.endChange()
+		return errStopping
+	}
+	return nil
 }
 
-func (d *Daemon) stop() error {
-	d.changing.Lock()
-	defer d.changing.Unlock()
-	if d.stopped {
-		return nil
-	}
-	d.stopped = true
-	d.socket.close()
-	d.metrics.close()
-	if d.agent != nil {
-		d.agent.Close()
-	}
-	if d.fabric != nil {
-		d.fabric.StopListening()
-	}
-	if d.target != nil {
-		if stuck := d.shutDownTarget(); stuck != nil {
-			others := slices.DeleteFunc(slices.Clone(d.current.Load().disks), func(k *disk) bool { return slices.Contains(stuck, k) })
-			return errors.Join(eachDisk(others, (*disk).retire, 0)...) // The rest goes with the process.
-		}
-	}
-	if d.fabric != nil {
-		d.fabric.Close()
-	}
-	err := errors.Join(eachDisk(d.current.Load().disks, (*disk).retire, 0)...)
-	d.removed.Wait()
-	if d.state != nil {
-		err = errors.Join(err, d.state.Close())
-	}
-	return err
-}
+func (d *Daemon) endChange() { <-d.changing }
 
-// await makes a call that reports its end to a function, and waits for that.
-func await(call func(done func())) {
-	finished := make(chan struct{})
-	call(func() { close(finished) })
-	<-finished
+func (d *Daemon) isStopping() bool {
+	select {
+	case <-d.stopping:
+		return true
+	default:
+		return false
+	}
 }

@@ -85,7 +85,7 @@ func TestFailedFlushLastsAlthoughItCouldNotBeSaved(t *testing.T) {
 	r.must(os.MkdirAll(obstacle+"/full", 0o700))
 	r.equal("a flush", h.flush(), writeError)
 	r.must(os.RemoveAll(obstacle))
-	r.must(r.act(admin.TakeOffline, "a"))
+	r.failsWith(r.act(admin.TakeOffline, "a"), "was lost")
 	r.must(r.act(admin.PutOnline, "a"))
 	h.expectFlushesToFailUntilReopen()
 }
@@ -95,7 +95,7 @@ func TestOnlyANewIdentityLeavesAFailedFlushBehind(t *testing.T) {
 	r.equal("a flush", h.flush(), writeError)
 	r.must(r.act(admin.Adopt, "a"))
 	r.equal("a flush of the same disk", h.flush(), writeError)
-	_, err := r.client.Disk(r.ctx, admin.DiskRequest{Name: "a", Action: admin.Adopt, NewIdentity: true})
+	_, err := r.client.Disk(r.ctx, admin.DiskRequest{Name: "a", Action: admin.Adopt, NewIdentity: true, Force: true})
 	r.must(err)
 	r.equal("a flush of the new disk", h.flush(), "good")
 }

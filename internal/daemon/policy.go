@@ -1,9 +1,14 @@
 package daemon
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/ledger"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 )
@@ -16,19 +21,62 @@ func rateOf(limits config.Limits) scsi.Rate {
 	return scsi.Rate{CommandsPerSecond: int64(limits.IOPS), BytesPerSecond: int64(limits.Bandwidth)}
 }
 
-// applyPolicy gives the target the current hosts and limits, and calls done as srp.Target.SetPolicy does.
-func (d *Daemon) applyPolicy(done func()) {
-	g := d.current.Load()
+// applyPolicy gives the target a generation's hosts and limits, and calls done as srp.Target.SetPolicy does.
+func (d *Daemon) applyPolicy(g *generation, done func()) {
 	for _, entry := range g.cfg.Disks {
-		g.named[entry.Name].scsi.SetRate(rateOf(entry.Limits))
+		g.named[entry.Name].Unit().SetRate(rateOf(entry.Limits))
 	}
 	for _, entry := range g.cfg.Hosts {
 		d.server.SetHostRate(entry.Name, rateOf(entry.Limits))
 	}
-	d.target.SetPolicy(g.policy(*d.blocked.Load()), done)
 	if len(g.cfg.Hosts) == 0 {
 		d.log.Warn(nobodyAllowed(g.cfg))
 	}
+	d.policyMu.Lock()
+	defer d.policyMu.Unlock()
+	d.shown = g
+	d.setPolicyLocked(done)
+}
+
+// setPolicyLocked puts the ledger between each initiator and the LUNs of its host.
+func (d *Daemon) setPolicyLocked(done func()) {
+	policy, offers := d.shown.policy(*d.blocked.Load()), d.shown.offersByHost(labelID)
+	policy.LUNs = func(peer srp.Peer, host *srp.Host) scsi.LUNMap {
+		withheld := d.ledger.Show(peer, host.Name, offers[host.Name])
+		if len(withheld) == 0 {
+			return host.LUNs
+		}
+		luns := maps.Clone(host.LUNs)
+		for _, clash := range withheld {
+			delete(luns, clash.LUN)
+		}
+		return luns
+	}
+	d.target.SetPolicy(policy, done)
+}
+
+// relabeled implements disk.Env.Relabeled.
+func (d *Daemon) relabeled(k *disk.Disk) {
+	d.policyMu.Lock()
+	shown := d.shown != nil && d.shown.named[k.Name()] == k
+	if shown {
+		d.setPolicyLocked(func() {})
+	}
+	d.policyMu.Unlock()
+	if shown {
+		// The control loop works in order, so it has set the policy when it answers. The policy's
+		// own done would also wait for commands in other disks' stores.
+		d.disconnect(func(string, srp.Peer) bool { return false })
+	}
+}
+
+// giveUp implements disk.Env.GiveUp.
+func (d *Daemon) giveUp(id state.DiskID, force bool) error {
+	if peer, held := d.ledger.Holders()[id]; held && !force {
+		return admin.Reject("the host at %s may still hold it as the old disk, and would write to the new one; delete the device on every host, then add --force", sourceText(peer))
+	}
+	d.ledger.Forget(id)
+	return nil
 }
 
 func nobodyAllowed(cfg *config.Config) string {
@@ -62,8 +110,8 @@ func (g *generation) policy(blocked []string) srp.Policy {
 			host.Allow = append(host.Allow, ruleOf(allow))
 		}
 		for _, m := range entry.LUNs {
-			if k := g.named[m.Disk]; !k.ceph.hidden.Load() {
-				host.LUNs[scsi.LUN(m.LUN)] = scsi.Mapping{Disk: k.scsi, ReadOnly: m.ReadOnly || readOnly[m.Disk]}
+			if k := g.named[m.Disk]; !k.Label().Hidden {
+				host.LUNs[scsi.LUN(m.LUN)] = scsi.Mapping{Disk: k.Unit(), ReadOnly: m.ReadOnly || readOnly[m.Disk]}
 			}
 		}
 		policy.Hosts = append(policy.Hosts, host)
@@ -74,4 +122,36 @@ func (g *generation) policy(blocked []string) srp.Policy {
 		}
 	}
 	return policy
+}
+
+// labelID is the ID under which hosts see a disk, or "" if they cannot know it yet.
+func labelID(k *disk.Disk) state.DiskID {
+	if label := k.Label(); !label.Hidden {
+		return label.ID
+	}
+	return ""
+}
+
+func (g *generation) offersByHost(idOf func(*disk.Disk) state.DiskID) map[string]ledger.Offer {
+	offers := make(map[string]ledger.Offer, len(g.cfg.Hosts))
+	for _, entry := range g.cfg.Hosts {
+		offer := make(ledger.Offer, len(entry.LUNs))
+		for _, m := range entry.LUNs {
+			offer[scsi.LUN(m.LUN)] = state.SeenDisk{ID: idOf(g.named[m.Disk]), Name: m.Disk}
+		}
+		offers[entry.Name] = offer
+	}
+	return offers
+}
+
+// offers counts blocked hosts too, since they are unblocked without a reload.
+func (g *generation) offers(idOf func(*disk.Disk) state.DiskID) ledger.Offers {
+	policy, byHost := g.policy(nil), g.offersByHost(idOf)
+	hostOf := policy.Matcher()
+	return func(peer srp.Peer) (string, ledger.Offer) {
+		if host := hostOf(peer); host != nil {
+			return host.Name, byHost[host.Name]
+		}
+		return "", nil
+	}
 }

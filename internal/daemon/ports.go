@@ -20,9 +20,6 @@ type portNumbers struct {
 	ids     map[adapterPort]scsi.PortID
 }
 
-// portsPerGateway keeps the IDs of targets that share a disk apart.
-const portsPerGateway = 256
-
 type adapterPort struct {
 	device srp.GUID
 	number int
@@ -49,10 +46,10 @@ func (p *portNumbers) assign(device srp.GUID, number int) (scsi.PortID, error) {
 	if err != nil {
 		return 0, err
 	}
-	if id >= portsPerGateway {
-		return 0, fmt.Errorf("the state directory has known more than %d adapter ports; move its file of ports away", portsPerGateway-1)
+	if id >= state.PortsPerTarget {
+		return 0, fmt.Errorf("the state directory has known more than %d adapter ports; move its file of ports away", state.PortsPerTarget-1)
 	}
-	id += uint16(p.gateway * portsPerGateway)
+	id += uint16(p.gateway * state.PortsPerTarget)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ids[adapterPort{device, number}] = scsi.PortID(id)

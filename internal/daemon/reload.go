@@ -2,9 +2,7 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -12,15 +10,17 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/daemon/state"
+	"github.com/srptd/srptd/internal/daemon/disk"
 )
 
 // Reload loads the configuration again and applies all of it, or with an error
 // none. It also rereads the size of every store.
 func (d *Daemon) Reload(_ context.Context, request admin.ReloadRequest) (admin.Report, error) {
-	d.changing.Lock()
-	defer d.changing.Unlock()
-	report, err := d.reload(request.DryRun)
+	if err := d.beginChange(); err != nil {
+		return admin.Report{}, err
+	}
+	defer d.endChange()
+	report, err := d.reload(request)
 	switch {
 	case request.DryRun:
 	case err != nil:
@@ -39,180 +39,159 @@ func (d *Daemon) Reload(_ context.Context, request admin.ReloadRequest) (admin.R
 	return report, err
 }
 
-func (d *Daemon) reload(dryRun bool) (report admin.Report, err error) {
-	if d.stopped {
-		return report, errStopping
-	}
+// reload has four steps. Load and check change nothing, prepare changes nothing if it
+// fails, and commit cannot fail. A dry run takes the first two, and tries the third.
+func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err error) {
+	old := d.current.Load()
+
+	// Load.
 	cfg, err := d.opts.Load()
 	if err != nil {
 		return report, &admin.RejectedError{Err: err}
 	}
-	old := d.current.Load()
 	changes := config.Diff(old.cfg, cfg)
-	for _, change := range changes {
-		report.Changes = append(report.Changes, change.String())
-	}
+	report.Changes = listOf(changes, config.Change.String)
+
+	// Check.
 	if keys := changes.RestartKeys(); len(keys) > 0 {
-		return report, reject("nothing was applied: changing %s needs a restart", strings.Join(keys, ", "))
+		return report, admin.Reject("nothing was applied: changing %s needs a restart", strings.Join(keys, ", "))
 	}
-	if dryRun {
-		return report, nil
-	}
-	next, err := d.stage(cfg)
+	next, err := d.plan(cfg)
 	if err != nil {
 		return admin.Report{}, err
 	}
-	report.Warnings = d.commit(old, next)
-	return report, nil
+	dangers := d.dangers(old, next)
+	if len(dangers) > 0 && !request.Force {
+		return admin.Report{}, refusal(dangers)
+	}
+	for _, danger := range dangers {
+		report.Changes = append(report.Changes, "forced: "+danger.what)
+	}
+	if request.DryRun {
+		if err := d.tryListeners(cfg); err != nil {
+			return admin.Report{}, err
+		}
+		return merge(report, d.preview(old, next, request.Force)), nil
+	}
+
+	// Prepare.
+	if err := d.switchListeners(cfg); err != nil {
+		return admin.Report{}, err
+	}
+
+	// Commit.
+	return merge(report, d.commit(old, next, request.Force)), nil
 }
 
-// stage does every part of a reload that can fail, or none.
-func (d *Daemon) stage(cfg *config.Config) (*generation, error) {
-	next, err := d.prepare(cfg)
+func merge(a, b admin.Report) admin.Report {
+	return admin.Report{Changes: append(a.Changes, b.Changes...), Warnings: append(a.Warnings, b.Warnings...)}
+}
+
+// tryListeners fails if switchListeners would.
+func (d *Daemon) tryListeners(cfg *config.Config) error {
+	metrics, err := d.bindMetrics(cfg)
 	if err != nil {
-		return nil, err
+		return err
+	}
+	metrics.close()
+	return d.fabric.CheckListen(listenConfig(&cfg.Target))
+}
+
+// switchListeners listens where cfg says, for hosts and for scrapes, or changes nothing.
+func (d *Daemon) switchListeners(cfg *config.Config) error {
+	if d.isStopping() {
+		return errStopping
 	}
 	metrics, err := d.bindMetrics(cfg)
-	if err == nil {
-		err = d.listen(cfg)
-	}
 	if err != nil {
+		return err
+	}
+	if err := d.listen(cfg); err != nil {
 		metrics.close()
-		d.unprepare(next)
-		return nil, err
+		return err
 	}
 	d.switchMetrics(cfg, metrics)
-	return next, nil
+	return nil
 }
 
-// prepare claims the identities of a configuration's disks, and makes those that
-// are new. No store is touched, and unprepare undoes it.
-func (d *Daemon) prepare(cfg *config.Config) (*generation, error) {
-	old, next := d.current.Load(), &generation{cfg: cfg, named: map[string]*disk{}}
-	for _, k := range old.disks {
-		if cfg.Disk(k.name) == nil {
-			d.state.Release(k.key) // Another disk may take over its identity.
-		}
+// commit puts a generation in force. Disks open before hosts are shown them, and close after hosts have lost them.
+func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report) {
+	before := shapesOf(old)
+	next.claims.Apply()
+	for i, k := range next.disks {
+		k.Want(next.cfg.Disks[i])
 	}
-	for _, entry := range cfg.Disks {
-		k, err := d.claim(old.named[entry.Name], entry)
-		if err != nil {
-			d.unprepare(next)
-			return nil, err
-		}
-		next.disks, next.named[entry.Name] = append(next.disks, k), k
-	}
-	return next, nil
-}
-
-// claim returns the disk for an entry: k, or a new one if k is nil. A damaged
-// record stops only that disk, and is reported when it is opened.
-func (d *Daemon) claim(k *disk, entry config.Disk) (_ *disk, err error) {
-	if k == nil {
-		if k, err = d.newDisk(entry); err != nil {
-			return nil, fmt.Errorf("disk %s: %w", entry.Name, err)
-		}
-	}
-	if _, err = d.state.Claim(k.key, pinsOf(entry)); err == nil || errors.Is(err, state.ErrDamaged) || errors.Is(err, state.ErrNewer) {
-		return k, nil
-	}
-	err = fmt.Errorf("disk %s: %w", entry.Name, err)
-	_, duplicate := errors.AsType[*state.DuplicateError](err)
-	if _, taken := errors.AsType[*state.PredecessorError](err); duplicate || taken {
-		return nil, &admin.RejectedError{Err: err}
-	}
-	return nil, err
-}
-
-func (d *Daemon) unprepare(next *generation) {
-	old := d.current.Load()
-	for _, k := range next.disks {
-		if old.named[k.name] != k {
-			d.state.Release(k.key)
-		}
-	}
-	for i, k := range old.disks {
-		if _, err := d.claim(k, old.cfg.Disks[i]); err != nil {
-			k.log.WithError(err).Error("cannot claim the disk's identity again")
-		}
-	}
-}
-
-// commit puts a prepared generation in force. Disks open before hosts are shown
-// them, and close after hosts have lost them.
-func (d *Daemon) commit(old, next *generation) (warnings []string) {
 	d.current.Store(next)
 	if level, err := logrus.ParseLevel(string(next.cfg.LogLevel)); err == nil {
 		d.log.SetLevel(level)
 	}
 	d.agent.Update(d.discovery(next.cfg))
 	d.followFabric()
-	for i, k := range next.disks {
-		k.want.Store(&next.cfg.Disks[i])
-	}
-	failures := eachDisk(next.disks, (*disk).reconfigure, storeWait)
 
-	gone := slices.DeleteFunc(slices.Clone(old.disks), func(k *disk) bool { return next.named[k.name] == k })
-	drained, closed := make(chan struct{}), make(chan struct{})
-	d.applyPolicy(func() { close(drained) })
-	d.removed.Go(func() {
-		defer close(closed)
-		// Each disk waits for its own commands, so a hung one need not keep the others open.
-		awaitDrain(drained)
-		eachDisk(gone, (*disk).retire, 0)
-		<-drained
-	})
-	if warnings = awaitDrain(closed); warnings == nil && len(gone) > 0 && len(failures) > 0 {
+	failures := d.eachDisk(next.disks, (*disk.Disk).Reconcile, storeWait)
+	if force {
+		d.ledger.Allow(next.offers(labelID))
+	}
+	drained := make(chan struct{})
+	d.applyPolicy(next, func() { close(drained) })
+	gone := old.without(next)
+	report.Warnings = d.retire(gone, drained)
+	if len(report.Warnings) == 0 && len(gone) > 0 && len(failures) > 0 {
 		// A disk that was renamed has been waiting for its own store.
-		failures = eachDisk(next.disks, (*disk).reconfigure, storeWait)
+		failures = d.eachDisk(next.disks, (*disk.Disk).Reconcile, storeWait)
 	}
-	for _, err := range failures {
-		warnings = append(warnings, err.Error())
+
+	report.Warnings = append(report.Warnings, listOf(failures, error.Error)...)
+	for _, k := range next.disks {
+		report.Changes = append(report.Changes, before.changeOf(k, k.Shape())...)
+		report.Warnings = append(report.Warnings, troublesOf(k)...)
 	}
-	return warnings
+	for _, clash := range d.ledger.Clashes(next.offers(labelID)) {
+		report.Warnings = append(report.Warnings, clash.Withheld())
+	}
+	return report
 }
 
-// openAtStart opens the disks. Those from the command line must all open.
-func (d *Daemon) openAtStart(g *generation) error {
-	if len(g.cfg.Files) > 0 {
-		const startWait = 5 * time.Second
-		eachDisk(g.disks, (*disk).reconcile, startWait)
-		return nil
+// retire closes disks that have left the configuration, once drained says that hosts have lost them.
+// What takes too long goes on in the background.
+func (d *Daemon) retire(gone []*disk.Disk, drained <-chan struct{}) (warnings []string) {
+	// Each disk waits for its own commands, so one that hangs need not keep the others open.
+	warnings = d.awaitDrain(drained)
+	wait := storeWait
+	if len(warnings) > 0 {
+		wait = time.Second // The operator has waited long enough.
 	}
-	for _, k := range g.disks {
-		if err := k.do((*disk).reconcile); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-var errSlowStore = errors.New("its store is not answering; the operation goes on in the background")
-
-// eachDisk runs op on all disks at once and returns the failures. It stops
-// waiting after the timeout, unless that is 0.
-func eachDisk(disks []*disk, op func(*disk) error, timeout time.Duration) (failures []error) {
-	results := make([]chan error, len(disks))
-	for i, k := range disks {
-		results[i] = make(chan error, 1)
-		go func() { results[i] <- k.do(op) }()
-	}
-	expired := make(chan struct{})
-	if timeout > 0 {
-		defer time.AfterFunc(timeout, func() { close(expired) }).Stop()
-	}
-	for i, result := range results {
-		var err error
-		select {
-		case err = <-result:
-		case <-expired:
-			if err = fmt.Errorf("disk %s: %w", disks[i].name, errSlowStore); len(result) > 0 {
-				err = <-result
-			}
-		}
+	d.removed.Add(len(gone))
+	failures := d.eachDisk(gone, func(k *disk.Disk) error {
+		defer d.removed.Done()
+		err := k.Retire()
 		if err != nil {
-			failures = append(failures, err)
+			d.log.WithField("reason", err.Error()).Error("a removed disk did not close cleanly")
 		}
+		return err
+	}, wait)
+	return append(warnings, listOf(failures, error.Error)...)
+}
+
+// shapes are those of some disks at one time.
+type shapes map[*disk.Disk]disk.Shape
+
+func shapesOf(g *generation) shapes {
+	all := shapes{}
+	for _, k := range g.disks {
+		all[k] = k.Shape()
 	}
-	return failures
+	return all
+}
+
+// changeOf says how a disk's store has changed it, which the difference of two configurations does not show.
+func (s shapes) changeOf(k *disk.Disk, now disk.Shape) (changes []string) {
+	was, known := s[k]
+	if known && was.State != now.State {
+		changes = append(changes, fmt.Sprintf("disk %s: state changes from %s to %s", k.Name(), was.State, now.State))
+	}
+	if known && was.Size != now.Size && was.Size != 0 && now.State == admin.DiskOnline {
+		changes = append(changes, fmt.Sprintf("disk %s: capacity changes from %s to %s", k.Name(), config.Size(was.Size), config.Size(now.Size)))
+	}
+	return changes
 }

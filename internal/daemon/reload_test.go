@@ -49,7 +49,12 @@ func TestEveryReloadRereadsSizes(t *testing.T) {
 	r := newRig(t, oneDisk).start()
 	h := r.login(11)
 	r.must(os.Truncate(r.path("a.img"), 2<<20))
-	r.mustReload(oneDisk)
+	for _, dryRun := range []bool{true, false} {
+		h.expect(0, "good")
+		report, err := r.client.Reload(r.ctx, admin.ReloadRequest{DryRun: dryRun})
+		r.must(err)
+		r.equal("the changes", strings.Join(report.Changes, "\n"), "disk a: capacity changes from 1MiB to 2MiB")
+	}
 	h.expect(0, "6/2a09 good")
 	r.equal("the size", fmt.Sprint(r.disk("a").Size), fmt.Sprint(2<<20))
 }
@@ -85,7 +90,10 @@ func TestRefusedReloadChangesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, oneDisk).start()
 			h := r.login(11)
-			_, err := r.reload(strings.ReplaceAll(c.toml, "$SERIAL", r.disk("a").Serial))
+			r.configure(strings.ReplaceAll(c.toml, "$SERIAL", r.disk("a").Serial))
+			_, err := r.client.Reload(r.ctx, admin.ReloadRequest{DryRun: true})
+			r.failsWith(err, c.mentions)
+			_, err = r.client.Reload(r.ctx, admin.ReloadRequest{Force: true})
 			r.failsWith(err, c.mentions)
 			if _, rejected := errors.AsType[*admin.RejectedError](err); rejected != c.rejected {
 				t.Errorf("blames the configuration: %t, want %t", rejected, c.rejected)
@@ -111,6 +119,11 @@ func TestDryRunOnlyPrints(t *testing.T) {
 	r.must(err)
 	r.mentions(strings.Join(report.Changes, "\n"), "disk b")
 	r.equal("the number of disks", fmt.Sprint(len(r.status().Disks)), "1")
+	for _, name := range []string{"b.img", "state/disks/name-b.disk"} {
+		if _, err := os.Stat(r.path(name)); !errors.Is(err, os.ErrNotExist) {
+			t.Errorf("%s: %v, want no such file", name, err)
+		}
+	}
 }
 
 // fileAs serves a.img to anyone, under a name.
@@ -122,7 +135,8 @@ func TestRenamedDiskIsANewOneOnTheSameFile(t *testing.T) {
 	r := newRig(t, fileAs("old", "")).start()
 	h, serial := r.login(11), r.disk("old").Serial
 	r.equal("a write", h.write(0, 7), "good")
-	r.mustReload(fileAs("new", ""))
+	r.refuses(fileAs("new", ""), "from disk old to disk new")
+	r.equal("the warnings", strings.Join(r.force(fileAs("new", "")).Warnings, "\n"), "")
 	h.attentions(0)
 	h.expectData(0, 7)
 	if r.disk("new").Serial == serial {

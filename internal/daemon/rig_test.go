@@ -3,6 +3,7 @@ package daemon_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/netip"
@@ -16,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	logtest "github.com/sirupsen/logrus/hooks/test"
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
@@ -43,9 +45,16 @@ type fabric struct {
 	listen rdma.ListenConfig
 }
 
-func (f *fabric) Listen(cfg rdma.ListenConfig) error {
+func (f *fabric) CheckListen(cfg rdma.ListenConfig) error {
 	if slices.ContainsFunc(cfg.Addrs, func(a netip.AddrPort) bool { return a.Port() == takenPort }) {
 		return syscall.EADDRINUSE
+	}
+	return nil
+}
+
+func (f *fabric) Listen(cfg rdma.ListenConfig) error {
+	if err := f.CheckListen(cfg); err != nil {
+		return err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -77,6 +86,10 @@ type rig struct {
 	ctx    context.Context
 	dir    string
 	client *admin.Client
+
+	// options, if set, changes those of each start.
+	options func(*daemon.Options)
+	logged  *logtest.Hook
 
 	daemon   *daemon.Daemon
 	memory   *memfabric.Fabric
@@ -129,13 +142,18 @@ func (r *rig) tryStart() error {
 	log := logrus.New()
 	log.SetOutput(r.Output())
 	r.memory = memfabric.New()
-	r.daemon, err = daemon.Start(daemon.Options{
+	r.logged = logtest.NewLocal(log)
+	opts := daemon.Options{
 		Config: cfg, Load: load, Log: log, Lines: io.Discard,
 		OpenFabric: func(deliver func(srp.Event)) (daemon.Fabric, error) {
 			r.device = r.memory.AddDevice(memfabric.Generous(), deliver)
 			return &fabric{device: r.device, changed: make(chan struct{})}, nil
 		},
-	})
+	}
+	if r.options != nil {
+		r.options(&opts)
+	}
+	r.daemon, err = daemon.Start(opts)
 	return err
 }
 
@@ -175,6 +193,48 @@ func (r *rig) mustReload(toml string) {
 	}
 }
 
+// force reloads with --force.
+func (r *rig) force(toml string) admin.Report {
+	r.Helper()
+	r.configure(toml)
+	report, err := r.client.Reload(r.ctx, admin.ReloadRequest{Force: true})
+	r.must(err)
+	return report
+}
+
+// refuses checks that a dry run and then a reload both refuse a configuration, and blame it.
+func (r *rig) refuses(toml string, mentions ...string) {
+	r.Helper()
+	r.configure(toml)
+	for _, dryRun := range []bool{true, false} {
+		_, err := r.client.Reload(r.ctx, admin.ReloadRequest{DryRun: dryRun})
+		r.failsWith(err, mentions...)
+		if _, rejected := errors.AsType[*admin.RejectedError](err); !rejected {
+			r.Fatalf("%v is not a rejection", err)
+		}
+	}
+}
+
+// await fails the test if what has not come about after half a minute.
+func (r *rig) await(what string, happened func() bool) {
+	r.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !happened(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			r.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func (r *rig) problems() string { return strings.Join(r.status().Problems, "\n") }
+
+// reasons returns those that have been logged since the last start.
+func (r *rig) reasons() (all string) {
+	for _, entry := range r.logged.AllEntries() {
+		all += fmt.Sprintln(entry.Data["reason"])
+	}
+	return all
+}
+
 func (r *rig) act(action admin.DiskAction, name string) error {
 	_, err := r.client.Disk(r.ctx, admin.DiskRequest{Name: name, Action: action})
 	return err
@@ -199,9 +259,7 @@ func (r *rig) disk(name string) admin.Disk {
 
 func (r *rig) awaitState(name string, want admin.DiskState) {
 	r.Helper()
-	for r.disk(name).State != want {
-		time.Sleep(10 * time.Millisecond)
-	}
+	r.await(fmt.Sprintf("disk %s to be %s", name, want), func() bool { return r.disk(name).State == want })
 }
 
 // host is an initiator at 192.0.2.n.

@@ -2,6 +2,8 @@ package daemon
 
 import (
 	"context"
+	"errors"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -10,10 +12,11 @@ import (
 	systemd "github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/spool"
 )
 
-// stopWait is below systemd's default of 90 s, so that the log can say what held things up.
-const stopWait = 60 * time.Second
+// StopWait is below systemd's default of 90 s, so that the log can say what held things up.
+const StopWait = 60 * time.Second
 
 // Run serves until SIGTERM or SIGINT, reloads on SIGHUP, and keeps systemd informed.
 func Run(opts Options) error {
@@ -22,39 +25,69 @@ func Run(opts Options) error {
 	signal.Notify(hangUp, syscall.SIGHUP)
 	// Hosts must not lose their disks because a reader of our output went away.
 	signal.Ignore(syscall.SIGPIPE)
-	d, err := Start(opts)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		opts.Log.WithField("signal", (<-stop).String()).Info("stopping")
+		cancel()
+	}()
+
+	d, err := startUnlessStopped(ctx, opts)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	go d.feedWatchdog(ctx)
-	d.notify(systemd.SdNotifyReady)
+	manager := spool.Systemd(d.log)
+	defer manager.Drain()
+	notify(manager, systemd.SdNotifyReady)
+	go d.feedWatchdog(ctx, manager)
+	go d.reloadOn(ctx, hangUp, manager)
+	<-ctx.Done()
+	// With no watchdog from here on, a slow last flush is not killed.
+	notify(manager, systemd.SdNotifyStopping+"\nWATCHDOG_USEC=0")
+	return d.Stop(StopWait)
+}
+
+// startUnlessStopped gives up on a start that hangs after ctx has ended. No host has written anything by then.
+func startUnlessStopped(ctx context.Context, opts Options) (*Daemon, error) {
+	var d *Daemon
+	var err error
+	started := inBackground(func() { d, err = Start(opts) })
+	select {
+	case <-started:
+		return d, err
+	case <-ctx.Done():
+	}
+	select {
+	case <-started:
+		return d, err
+	case <-time.After(storeWait):
+		return nil, errors.New("stopped while waiting for a store or the state directory")
+	}
+}
+
+// reloadOn runs apart from the wait for a stop, since a reload can wait for a file that hangs.
+func (d *Daemon) reloadOn(ctx context.Context, hangUp <-chan os.Signal, manager io.Writer) {
 	for {
 		select {
 		case <-hangUp:
-			d.notify(systemd.SdNotifyReloading)
-			_, _ = d.Reload(ctx, admin.ReloadRequest{}) // It logs its outcome.
-			d.notify(systemd.SdNotifyReady)
-		case received := <-stop:
-			d.log.WithField("signal", received.String()).Info("stopping")
-			// With no watchdog from here on, a slow last flush is not killed.
-			d.notify(systemd.SdNotifyStopping + "\nWATCHDOG_USEC=0")
-			cancel()
-			return d.Stop(stopWait)
+		case <-ctx.Done():
+			return
+		}
+		notify(manager, systemd.SdNotifyReloading)
+		_, _ = d.Reload(ctx, admin.ReloadRequest{}) // It logs its outcome.
+		if ctx.Err() == nil {
+			notify(manager, systemd.SdNotifyReady)
 		}
 	}
 }
 
-func (d *Daemon) notify(message string) {
-	if _, err := systemd.SdNotify(false, message); err != nil {
-		d.log.WithError(err).Warn("cannot notify systemd")
-	}
+func notify(manager io.Writer, message string) {
+	_, _ = io.WriteString(manager, message) // The spool logs a failure.
 }
 
 // feedWatchdog vouches for the control loop and the pollers. They never wait for
 // a store, so a stalled one cannot trip the watchdog.
-func (d *Daemon) feedWatchdog(ctx context.Context) {
+func (d *Daemon) feedWatchdog(ctx context.Context, manager io.Writer) {
 	limit, err := systemd.SdWatchdogEnabled(false)
 	if err != nil || limit == 0 {
 		return
@@ -65,7 +98,7 @@ func (d *Daemon) feedWatchdog(ctx context.Context) {
 		if _, err := d.targetStatus(ctx); err != nil {
 			return
 		}
-		d.notify(systemd.SdNotifyWatchdog)
+		notify(manager, systemd.SdNotifyWatchdog)
 		select {
 		case <-ticks.C:
 		case <-ctx.Done():

@@ -60,7 +60,7 @@ func serveCrowd(t *testing.T, n int) {
 			r.equal("a write", hosts[i].write(0, byte(i)), "good")
 		}
 	})
-	timed("reload", func() { r.mustReload(toml(1)) })
+	timed("reload", func() { r.force(toml(1)) })
 	for i, h := range hosts {
 		h.attentions(0)
 		h.expectData(0, byte((i+1)%n))

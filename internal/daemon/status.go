@@ -3,7 +3,6 @@ package daemon
 import (
 	"cmp"
 	"context"
-	"encoding/hex"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/version"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
@@ -40,7 +40,7 @@ func (d *Daemon) Status(ctx context.Context) (admin.Status, error) {
 		IDExt: config.GUID(d.idExt).String(), IOCGUID: config.GUID(d.guid).String(),
 		AddTarget: listOf(d.lines.list(), same),
 		Ports:     d.portStatus(g.cfg, target.Devices),
-		Disks:     listOf(g.disks, (*disk).status),
+		Disks:     listOf(g.disks, (*disk.Disk).Status),
 		Hosts:     listOf(g.cfg.Hosts, func(h config.Host) admin.Host { return d.hostStatus(h, blocked, target.Channels) }),
 		Blocked:   listOf(blocked, same),
 		Refusals:  listOf(target.Refusals, refusalStatus),
@@ -51,7 +51,7 @@ func (d *Daemon) Status(ctx context.Context) (admin.Status, error) {
 		status.ConfigFile = g.cfg.Files[0]
 	}
 	noteHungStores(status.Disks, target.Stats)
-	status.Problems = d.problems(&status)
+	status.Problems = d.problems(&status, target.Channels)
 	return status, nil
 }
 
@@ -66,7 +66,7 @@ func listOf[From, To any](list []From, convert func(From) To) []To {
 
 func same(text string) string { return text }
 
-func (d *Daemon) problems(status *admin.Status) []string {
+func (d *Daemon) problems(status *admin.Status, channels []srp.ChannelStatus) []string {
 	problems := []string{}
 	if err := d.fabric.Err(); err != nil {
 		problems = append(problems, err.Error())
@@ -90,6 +90,12 @@ func (d *Daemon) problems(status *admin.Status) []string {
 		if k.Problem != "" {
 			problems = append(problems, fmt.Sprintf("disk %s: %s", k.Name, k.Problem))
 		}
+	}
+	for _, clash := range d.ledger.Withheld(listOf(channels, func(c srp.ChannelStatus) srp.Peer { return c.Peer })) {
+		problems = append(problems, clash.Withheld())
+	}
+	if err := d.ledger.Err(); err != nil {
+		problems = append(problems, err.Error())
 	}
 	if err := d.reloadFailure.Load(); err != nil {
 		problems = append(problems, fmt.Sprintf("the last reload was refused: %v", *err))
@@ -118,7 +124,8 @@ func (d *Daemon) portStatus(cfg *config.Config, devices []srp.DeviceStatus) []ad
 			if agent.Port.Device != port.Device || agent.Port.Number != port.Number {
 				continue
 			}
-			if port.Discovery = discoveryAnswers; agent.Err != nil {
+			port.Discovery = discoveryAnswers
+			if agent.Err != nil {
 				port.Discovery = agent.Err.Error()
 			}
 		}
@@ -136,33 +143,6 @@ func sourceText(peer srp.Peer) string {
 	return gidText(peer.SourceGID)
 }
 
-// recentFailure is how long a failed request keeps a disk degraded.
-const recentFailure = 5 * time.Minute
-
-func (k *disk) status() admin.Disk {
-	view, want := k.shown.Load(), k.want.Load()
-	status := admin.Disk{
-		Name: k.name, Path: want.Path, State: view.state, Size: view.size, BlockSize: view.config.BlockSize,
-		ReadOnly: view.config.ReadOnly, Cache: string(want.Cache), FlushFailed: k.flushFailed.Load(),
-		Serial: view.config.Identity.Serial, NAA: hex.EncodeToString(view.config.Identity.NAA),
-	}
-	k.describeReservations(&status)
-	failure := k.lastFailure.Load()
-	if failure != nil {
-		status.LastError = &admin.StoreError{Error: failure.err.Error(), Time: failure.at}
-	}
-	switch {
-	case view.state != admin.DiskOnline:
-		status.Problem = k.explain(view.state, cmp.Or(view.cause, errOpening)).Error()
-	case status.FlushFailed:
-		status.Problem = k.flushProblem().Error()
-	case failure != nil && time.Since(failure.at) < recentFailure:
-		status.Problem = fmt.Sprintf("a request failed: %v; %s", failure.err, k.remedy(failure.err))
-	}
-	k.describeCeph(&status)
-	return status
-}
-
 // noteHungStores puts a store's silence before any other problem of its disk, since it holds up every remedy.
 func noteHungStores(disks []admin.Disk, stats map[scsi.StatsKey]*scsi.Stats) {
 	overdue := map[string]time.Duration{}
@@ -171,8 +151,12 @@ func noteHungStores(disks []admin.Disk, stats map[scsi.StatsKey]*scsi.Stats) {
 	}
 	for i := range disks {
 		if wait := overdue[disks[i].Name]; wait >= storeWait {
-			disks[i].Problem = fmt.Sprintf("its store has not answered a request for %s; check the storage (dmesg), and commands go on by themselves once it answers",
+			hung := fmt.Sprintf("its store has not answered a request for %s; check the storage (dmesg), and commands go on by themselves once it answers",
 				wait.Round(time.Second))
+			if disks[i].Problem != "" {
+				hung += ". Also, " + disks[i].Problem
+			}
+			disks[i].Problem = hung
 		}
 	}
 }

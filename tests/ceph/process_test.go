@@ -83,11 +83,12 @@ func (adapter) Endpoints() []rdma.Endpoint {
 	return []rdma.Endpoint{{Addr: netip.MustParseAddrPort("192.0.2.1:5555")}}
 }
 
-func (adapter) Listen(rdma.ListenConfig) error { return nil }
-func (adapter) Err() error                     { return nil }
-func (adapter) Changed() <-chan struct{}       { return nil }
-func (adapter) StopListening()                 {}
-func (adapter) Close()                         {}
+func (adapter) Listen(rdma.ListenConfig) error      { return nil }
+func (adapter) CheckListen(rdma.ListenConfig) error { return nil }
+func (adapter) Err() error                          { return nil }
+func (adapter) Changed() <-chan struct{}            { return nil }
+func (adapter) StopListening()                      {}
+func (adapter) Close()                              {}
 
 // Hosts are the initiators within a gateway's process.
 type Hosts struct {

@@ -161,11 +161,12 @@ type fabric struct {
 	changed chan struct{}
 }
 
-func (f fabric) Listen(rdma.ListenConfig) error { return nil }
-func (f fabric) Err() error                     { return nil }
-func (f fabric) Changed() <-chan struct{}       { return f.changed }
-func (f fabric) StopListening()                 {}
-func (f fabric) Close()                         { close(f.changed) }
+func (f fabric) Listen(rdma.ListenConfig) error      { return nil }
+func (f fabric) CheckListen(rdma.ListenConfig) error { return nil }
+func (f fabric) Err() error                          { return nil }
+func (f fabric) Changed() <-chan struct{}            { return f.changed }
+func (f fabric) StopListening()                      {}
+func (f fabric) Close()                              { close(f.changed) }
 
 func (f fabric) Endpoints() []rdma.Endpoint {
 	return []rdma.Endpoint{{Addr: netip.MustParseAddrPort("192.0.2.1:5555")}}

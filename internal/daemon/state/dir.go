@@ -1,11 +1,11 @@
 // Package state keeps what srptd must remember across restarts: the identities
-// of the target, its ports and its disks, reservations, and what an operator or a
-// failure has switched off.
+// of the target, its ports and its disks, reservations, the disk that each host last
+// saw at each LUN, and what an operator or a failure has switched off.
 //
 // Every change is on stable media when its call returns, and a crash leaves each
 // file old or new. A file that cannot be understood yields a *FileError from every
 // call that needs it, and is never replaced. Calls do I/O and may block; all are
-// safe for concurrent use, and those for different disks do not wait for each other.
+// safe for concurrent use, and a few run at a time.
 package state
 
 import (
@@ -21,6 +21,9 @@ import (
 )
 
 const disksDir = "disks"
+
+// maxCalls is how many calls do I/O at once, so that thousands of disks need few descriptors.
+const maxCalls = 8
 
 // ErrClosed is returned by calls made after Close.
 var ErrClosed = errors.New("the state directory is closed")
@@ -47,6 +50,8 @@ type Dir struct {
 	// Close has given up the lock.
 	open sync.RWMutex
 	lock *os.File // nil once closed
+	// calls holds a token for each call that is doing I/O.
+	calls chan struct{}
 
 	mu      sync.Mutex
 	files   map[string]*sync.Mutex
@@ -82,7 +87,7 @@ func Open(path string) (*Dir, error) {
 		_, _ = fmt.Fprintf(lock, "process %d on %s\n", os.Getpid(), host)
 	}
 	return &Dir{
-		path: path, lock: lock, machine: host, portsInUse: map[uint16]port{},
+		path: path, lock: lock, machine: host, portsInUse: map[uint16]port{}, calls: make(chan struct{}, maxCalls),
 		files: map[string]*sync.Mutex{}, claims: map[Key]claim{}, holders: map[designator]Key{},
 	}, nil
 }
@@ -154,5 +159,7 @@ func (d *Dir) with(name string, k kind, fn func(file) error) error {
 
 	mu.Lock()
 	defer mu.Unlock()
+	d.calls <- struct{}{}
+	defer func() { <-d.calls }()
 	return fn(f)
 }

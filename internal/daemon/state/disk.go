@@ -1,9 +1,12 @@
 package state
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -22,38 +25,97 @@ var (
 
 // Store describes what holds a disk's data.
 type Store struct {
-	// Fingerprint is opaque. An empty one is unknown, and matches any.
+	// Fingerprint is opaque, and empty where the system offers nothing lasting.
 	Fingerprint string
-	Size        int64
+	// Volume tells apart stores of one fingerprint, such as a file and its twin in a ZFS clone.
+	Volume string
+	// Path is all that a store without a fingerprint is known by.
+	Path string
+	Size int64
 	// LogicalBlock is the store's own block size. A disk whose block size is not
 	// pinned takes it from its first store.
 	LogicalBlock int
+	Standing     Standing
 }
+
+// Standing says how a store relates to the path that it was opened by.
+type Standing uint8
+
+const (
+	// Found is a store that the path has just led to.
+	Found Standing = iota
+	// InPlace is one that has been open since it was last recorded, and that the path still leads to.
+	InPlace
+	// Displaced is such a store that has been moved, deleted or replaced.
+	Displaced
+)
+
+// DiskID stands for a disk's data. It outlasts a change of name or pins, but not a new identity.
+type DiskID string
 
 // Disk is what is known of a disk.
 type Disk struct {
 	Identity
+	// ID is empty for a disk that has no record yet and pins no serial.
+	ID DiskID
 	// HasStore is set once SetStore or Adopt has recorded a store. From then on a
 	// missing file must not be created: its volume may just be unmounted.
-	HasStore    bool
-	Fingerprint string
-	Size        int64
+	HasStore bool
+	// Store is the one last served. Its LogicalBlock is not kept, and it is Found unless Displaced.
+	Store Store
+	// CapPhysicalBlock is set for a disk whose hosts have never been told of a physical block above 4096.
+	CapPhysicalBlock bool
 	// FlushFailed is set from a failed flush until the operator reopens the disk.
 	FlushFailed bool
 	// Offline is set while the operator keeps the disk offline.
 	Offline bool
 }
 
+// Shared reports whether the disk was last served from a store that other targets serve too.
+func (d Disk) Shared() bool { return strings.HasPrefix(d.Store.Fingerprint, "rbd:") }
+
+// Has reports whether SetIdentity(id) would change nothing.
+func (d Disk) Has(id Identity) bool {
+	return d.HasStore && d.ID == DiskID(id.Serial) && d.BlockSize == id.BlockSize && (len(id.NAA) == 0 || bytes.Equal(d.NAA, id.NAA))
+}
+
 // CheckStore returns ErrDifferentStore or ErrShrunk if s must not be served as
 // this disk until an operator adopts it.
 func (d Disk) CheckStore(s Store) error {
+	was, now := d.Store, s.saved()
+	differs := func(was, now string) error {
+		return fmt.Errorf("%w (it was %s and is now %s)", ErrDifferentStore, described(was), described(now))
+	}
+	// The first release recorded neither a volume nor a path, so an empty one matches any.
 	switch {
-	case d.Fingerprint != "" && s.Fingerprint != "" && d.Fingerprint != asText(s.Fingerprint):
-		return fmt.Errorf("%w (it was %q and is now %q)", ErrDifferentStore, d.Fingerprint, s.Fingerprint)
-	case s.Size < d.Size:
-		return fmt.Errorf("%w from %d to %d bytes", ErrShrunk, d.Size, s.Size)
+	case !d.HasStore:
+	case was.Fingerprint != now.Fingerprint:
+		return differs(was.Fingerprint, now.Fingerprint)
+	case was.Volume != "" && was.Volume != now.Volume:
+		return differs("on "+was.Volume, "on "+now.Volume)
+	case was.Path != "" && was.Path != now.Path:
+		return differs(was.Path, now.Path)
+	case was.Fingerprint == "" && was.Standing == Displaced && s.Standing == Found:
+		return fmt.Errorf("%w (that one was moved or deleted while it was served)", ErrDifferentStore)
+	case now.Size < was.Size:
+		return fmt.Errorf("%w from %d to %d bytes", ErrShrunk, was.Size, now.Size)
 	}
 	return nil
+}
+
+func described(mark string) string {
+	if mark == "" {
+		return "one without a fingerprint"
+	}
+	return strconv.Quote(mark)
+}
+
+// saved returns what a record keeps of s.
+func (s Store) saved() Store {
+	if s.Fingerprint != "" {
+		s.Path = ""
+	}
+	return Store{Fingerprint: asText(s.Fingerprint), Volume: asText(s.Volume), Path: asText(s.Path), Size: s.Size, Standing: s.Standing}
 }
 
 // asText makes a fingerprint survive JSON, which holds only UTF-8.
@@ -87,6 +149,11 @@ type diskRecord struct {
 	PinnedNAA    hexBytes `json:"pinned_naa,omitempty"`
 	PinnedEUI64  hexBytes `json:"pinned_eui64,omitempty"`
 	PinnedT10    string   `json:"pinned_t10,omitempty"`
+	// The first release ignores these, and a record of its own lacks them.
+	Volume           string `json:"volume,omitempty"`
+	Path             string `json:"path,omitempty"`
+	Displaced        bool   `json:"displaced,omitempty"`
+	CapPhysicalBlock bool   `json:"cap_physical_block,omitempty"`
 }
 
 func (r *diskRecord) validate() error {
@@ -101,16 +168,20 @@ func (r *diskRecord) validate() error {
 	return nil
 }
 
+// exists is false for the zero record.
+func (r *diskRecord) exists() bool { return r.Serial != "" }
+
 func (r *diskRecord) disk(pins Pins) Disk {
+	store := Store{Fingerprint: r.Fingerprint, Volume: r.Volume, Path: r.Path, Size: r.Size}
+	if r.Displaced {
+		store.Standing = Displaced
+	}
 	return Disk{
 		Identity: pins.apply(Identity{Serial: r.Serial, NAA: r.NAA, BlockSize: r.BlockSize}),
-		HasStore: r.HasStore, Fingerprint: r.Fingerprint, Size: r.Size,
+		ID:       DiskID(cmp.Or(r.Serial, pins.Serial)),
+		HasStore: r.HasStore, Store: store, CapPhysicalBlock: r.CapPhysicalBlock || !r.HasStore,
 		FlushFailed: r.FlushFailed, Offline: r.Offline,
 	}
-}
-
-func (r *diskRecord) claim(pins Pins) claim {
-	return claim{pins: pins, designators: r.disk(pins).designators(), served: r.served()}
 }
 
 func (r *diskRecord) setStore(s Store, pins Pins) {
@@ -119,11 +190,10 @@ func (r *diskRecord) setStore(s Store, pins Pins) {
 	} else if !r.HasStore {
 		r.BlockSize = max(r.BlockSize, s.LogicalBlock)
 	}
-	r.HasStore, r.Size = true, s.Size
+	r.CapPhysicalBlock = r.CapPhysicalBlock || !r.HasStore
+	s = s.saved()
+	r.HasStore, r.Fingerprint, r.Volume, r.Path, r.Size, r.Displaced = true, s.Fingerprint, s.Volume, s.Path, s.Size, s.Standing == Displaced
 	r.PinnedSerial, r.PinnedNAA, r.PinnedEUI64, r.PinnedT10 = pins.Serial, pins.NAA, pins.EUI64, pins.T10
-	if s.Fingerprint != "" {
-		r.Fingerprint = asText(s.Fingerprint)
-	}
 }
 
 // Lookup returns a disk's record, with the pins of its claim if it has one. It
@@ -131,7 +201,8 @@ func (r *diskRecord) setStore(s Store, pins Pins) {
 func (d *Dir) Lookup(key Key) (disk Disk, found bool, err error) {
 	err = d.with(key.fileName(kindDisk), kindDisk, func(f file) error {
 		var r diskRecord
-		if found, err = f.load(&r); found {
+		found, err = f.load(&r)
+		if found {
 			c, _ := d.claimOf(key)
 			disk = r.disk(c.pins)
 		}
@@ -140,46 +211,17 @@ func (d *Dir) Lookup(key Key) (disk Disk, found bool, err error) {
 	return disk, found, err
 }
 
-// Claim puts a disk in use and returns its record, made at random if it had none.
-// It fails with a *DuplicateError if another disk in use has the same serial or
-// NAA, and with a *PredecessorError if another was last served with a pin. Claiming again
-// replaces the pins; a failed call leaves the earlier claim.
-func (d *Dir) Claim(key Key, pins Pins) (Disk, error) {
-	var r diskRecord
-	err := d.with(key.fileName(kindDisk), kindDisk, func(f file) error {
-		earlier, had := d.claimOf(key)
-		err := f.update(&r, func(found bool) error {
-			if !found {
-				first := Pins{Serial: pins.Serial, NAA: pins.NAA}.Fresh()
-				r = diskRecord{Serial: first.Serial, NAA: first.NAA, BlockSize: 512}
-			}
-			if err := d.checkPredecessors(key, &r, pins); err != nil {
-				return err
-			}
-			return d.setClaim(key, r.claim(pins))
-		})
-		if err != nil && (!had || d.setClaim(key, earlier) != nil) {
-			d.Release(key)
-		}
-		return err
-	})
-	if err != nil {
-		return Disk{}, err
-	}
-	return r.disk(pins), nil
-}
-
-// change edits the record of a disk in use.
+// change edits the record of a disk in use. One that was removed meanwhile is written again.
 func (d *Dir) change(key Key, edit func(*diskRecord, Pins) error) (disk Disk, err error) {
 	err = d.with(key.fileName(kindDisk), kindDisk, func(f file) error {
-		c, claimed := d.claimOf(key)
-		if !claimed {
+		c, _ := d.claimOf(key)
+		if !c.record.exists() {
 			return fmt.Errorf("%s: %w", key, ErrUnclaimed)
 		}
 		var r diskRecord
 		err := f.update(&r, func(found bool) error {
 			if !found {
-				return &FileError{Path: f.path, Err: fmt.Errorf("%w (it was removed while in use)", ErrDamaged)}
+				r = c.record
 			}
 			return edit(&r, c.pins)
 		})
@@ -187,7 +229,7 @@ func (d *Dir) change(key Key, edit func(*diskRecord, Pins) error) (disk Disk, er
 			return err
 		}
 		disk = r.disk(c.pins)
-		return d.setClaim(key, r.claim(c.pins))
+		return d.updateClaim(key, r)
 	})
 	return disk, err
 }
@@ -207,7 +249,8 @@ func (d *Dir) SetStore(key Key, s Store) (Disk, error) {
 // SetIdentity replaces a disk's saved identity by that of a shared store. An empty NAA changes none.
 func (d *Dir) SetIdentity(key Key, id Identity) (Disk, error) {
 	return d.change(key, func(r *diskRecord, _ Pins) error {
-		if r.Serial, r.BlockSize = id.Serial, id.BlockSize; len(id.NAA) != 0 {
+		r.Serial, r.BlockSize = id.Serial, id.BlockSize
+		if len(id.NAA) != 0 {
 			r.NAA = id.NAA
 		}
 		return r.validate()
@@ -237,10 +280,9 @@ func (d *Dir) Adopt(key Key, s Store, how Adoption) (Disk, error) {
 				return ErrPinned
 			}
 			r.Serial, r.NAA = newIdentity()
-			r.FlushFailed = false
+			r.FlushFailed, r.CapPhysicalBlock = false, true
 			r.BlockSize = max(r.BlockSize, s.LogicalBlock)
 		}
-		r.Fingerprint = ""
 		r.setStore(s, pins)
 		return nil
 	})
@@ -255,14 +297,22 @@ func (d *Dir) Adopt(key Key, s Store, how Adoption) (Disk, error) {
 // the disk. It needs no claim, since a disk's last flush comes after its release.
 func (d *Dir) SetFlushFailed(key Key, failed bool) error {
 	return d.with(key.fileName(kindDisk), kindDisk, func(f file) error {
+		c, _ := d.claimOf(key)
 		var r diskRecord
-		return f.update(&r, func(found bool) error {
+		err := f.update(&r, func(found bool) error {
 			if !found {
+				r = c.record
+			}
+			if !r.exists() {
 				return fmt.Errorf("%s: %w", key, ErrUnclaimed)
 			}
 			r.FlushFailed = failed
 			return nil
 		})
+		if err != nil {
+			return err
+		}
+		return d.updateClaim(key, r)
 	})
 }
 

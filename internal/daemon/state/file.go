@@ -34,6 +34,7 @@ const (
 	kindBlocked      kind = "blocked"
 	kindDisk         kind = "disk"
 	kindReservations kind = "reservations"
+	kindLUNs         kind = "luns"
 )
 
 // The causes of a FileError.
@@ -174,7 +175,8 @@ func (f file) load(r record) (found bool, err error) {
 	if body == nil {
 		return false, err
 	}
-	if err = json.Unmarshal(body, r); err == nil {
+	err = json.Unmarshal(body, r)
+	if err == nil {
 		err = r.validate()
 	}
 	if err != nil {

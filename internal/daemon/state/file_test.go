@@ -27,8 +27,8 @@ func TestFormat1(t *testing.T) {
 	got := fmt.Sprintf("%016x %d %v %s\n%+v\n%+v", must(d.TargetGUID()), must(d.PortID(0x0002c90300a1b2c3, 2)), must(d.Blocked()),
 		must(d.Reservations(sampleKey).Load()), must(d.Claim(sampleKey, Pins{})), must(d.Claim(BareKey("/srv/My Disk.img"), Pins{})))
 	want := `a21b2c3d4e5f6071 2 [db2] {"generation":7}
-{Identity:{Serial:0123456789abcdef0123 NAA:[49 2 3 4 5 6 7 8] BlockSize:4096} HasStore:true Fingerprint:uuid:1234 Size:1099511627776 FlushFailed:true Offline:false}
-{Identity:{Serial:fedcba9876543210fedc NAA:[50 2 3 4 5 6 7 8] BlockSize:512} HasStore:false Fingerprint: Size:0 FlushFailed:false Offline:true}`
+{Identity:{Serial:0123456789abcdef0123 NAA:[49 2 3 4 5 6 7 8] BlockSize:4096} ID:0123456789abcdef0123 HasStore:true Store:{Fingerprint:uuid:1234 Volume: Path: Size:1099511627776 LogicalBlock:0 Standing:0} CapPhysicalBlock:false FlushFailed:true Offline:false}
+{Identity:{Serial:fedcba9876543210fedc NAA:[50 2 3 4 5 6 7 8] BlockSize:512} ID:fedcba9876543210fedc HasStore:false Store:{Fingerprint: Volume: Path: Size:0 LogicalBlock:0 Standing:0} CapPhysicalBlock:true FlushFailed:false Offline:true}`
 	if got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
@@ -54,6 +54,7 @@ func TestBadFilesAreNamedAndLeftAlone(t *testing.T) {
 		"target":  func() []error { return []error{errOf(d.TargetGUID())} },
 		"ports":   func() []error { return []error{errOf(d.PortID(1, 1))} },
 		"blocked": func() []error { return []error{errOf(d.Blocked()), d.SetBlocked("h", true)} },
+		"luns":    func() []error { return []error{errOf(d.Initiators()), d.SetInitiators(nil)} },
 		"disks/name-vm-store.disk": func() []error {
 			return []error{errOf(d.Claim(sampleKey, Pins{})), d.SetOffline(sampleKey, true), errOf(d.Adopt(sampleKey, Store{}, NewIdentity))}
 		},
@@ -106,7 +107,7 @@ func TestAChangeIsSyncedBeforeAndAfterItsRename(t *testing.T) {
 }
 
 func FuzzFiles(f *testing.F) {
-	for _, name := range []string{"target", "ports", "blocked", "disks/name-vm-store.disk"} {
+	for _, name := range []string{"target", "ports", "blocked", "luns", "disks/name-vm-store.disk"} {
 		data := must(os.ReadFile("testdata/format1/" + name))
 		_, body, _ := bytes.Cut(data, []byte("\n"))
 		f.Add(data, false)
@@ -114,7 +115,7 @@ func FuzzFiles(f *testing.F) {
 	}
 	path := filepath.Join(f.TempDir(), "file")
 	f.Fuzz(func(t *testing.T, data []byte, addHeader bool) {
-		for k, r := range map[kind]record{kindTarget: new(targetRecord), kindPorts: new(portsRecord), kindBlocked: new(blockedRecord), kindDisk: new(diskRecord)} {
+		for k, r := range map[kind]record{kindTarget: new(targetRecord), kindPorts: new(portsRecord), kindBlocked: new(blockedRecord), kindDisk: new(diskRecord), kindLUNs: new(lunsRecord)} {
 			content := data
 			if addHeader {
 				content = encode(k, data)

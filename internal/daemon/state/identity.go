@@ -32,6 +32,11 @@ type Pins struct {
 // FixIdentity reports whether the pins decide by what hosts know the disk.
 func (p Pins) FixIdentity() bool { return p.NoNAA || len(p.designators()) != 0 }
 
+// Equal reports whether both fix the same.
+func (p Pins) Equal(other Pins) bool {
+	return p.NoNAA == other.NoNAA && p.BlockSize == other.BlockSize && slices.Equal(p.designators(), other.designators())
+}
+
 func (p Pins) designators() []designator {
 	return slices.DeleteFunc([]designator{
 		{"serial", p.Serial}, {"NAA", hex.EncodeToString(p.NAA)}, {"EUI-64", hex.EncodeToString(p.EUI64)}, {"T10 designator", p.T10},
@@ -46,7 +51,7 @@ type DuplicateError struct {
 }
 
 func (e *DuplicateError) Error() string {
-	return fmt.Sprintf("disks %s and %s have the same %s %q, so hosts would take them for one; pin another in the config, or remove one disk's state file",
+	return fmt.Sprintf("disks %s and %s have the same %s %q, so hosts would take them for one; pin another in the config for the disk that hosts do not know yet",
 		e.Other, e.Key, e.Field, e.Value)
 }
 
@@ -88,57 +93,3 @@ func (p Pins) apply(id Identity) Identity {
 
 // designator is a part of an identity that only one disk may have.
 type designator struct{ field, value string }
-
-func (id Identity) designators() []designator {
-	list := []designator{{"serial", id.Serial}}
-	if len(id.NAA) != 0 {
-		list = append(list, designator{"NAA", hex.EncodeToString(id.NAA)})
-	}
-	return list
-}
-
-// claim is a disk in use.
-type claim struct {
-	pins        Pins
-	designators []designator
-	// served is what its record says that hosts were last shown.
-	served []designator
-}
-
-func (d *Dir) claimOf(key Key) (claim, bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	c, ok := d.claims[key]
-	return c, ok
-}
-
-// setClaim replaces a disk's claim, unless another disk holds one of its designators.
-func (d *Dir) setClaim(key Key, c claim) error {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for _, des := range c.designators {
-		if other, held := d.holders[des]; held && other != key {
-			return &DuplicateError{Key: key, Other: other, Field: des.field, Value: des.value}
-		}
-	}
-	d.releaseLocked(key)
-	d.claims[key] = c
-	for _, des := range c.designators {
-		d.holders[des] = key
-	}
-	return nil
-}
-
-// Release ends a disk's claim, so that another may have its identity. Its files stay.
-func (d *Dir) Release(key Key) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.releaseLocked(key)
-}
-
-func (d *Dir) releaseLocked(key Key) {
-	for _, des := range d.claims[key].designators {
-		delete(d.holders, des)
-	}
-	delete(d.claims, key)
-}

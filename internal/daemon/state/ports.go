@@ -6,6 +6,9 @@ import (
 	"slices"
 )
 
+// PortsPerTarget is the range of relative port IDs that each of several targets of a shared disk has.
+const PortsPerTarget = 256
+
 type port struct {
 	Node   guid  `json:"node_guid"`
 	Number uint8 `json:"port"`

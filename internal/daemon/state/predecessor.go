@@ -1,6 +1,7 @@
 package state
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -19,7 +20,7 @@ type PredecessorError struct {
 
 func (e *PredecessorError) Error() string {
 	return fmt.Sprintf("hosts know the %s %q as another disk, whose state and reservations are in %s.*; "+
-		"if this is that disk, stop srptd and rename those files to %s.*, and otherwise remove them", e.Field, e.Value, e.Old, e.New)
+		"if this is that disk, stop srptd and rename those files to %s.*, and otherwise pin another, or move them away once no host has that disk", e.Field, e.Value, e.Old, e.New)
 }
 
 // served returns the designators that hosts were last shown.
@@ -31,12 +32,14 @@ func (r *diskRecord) served() []designator {
 	return Pins{Serial: id.Serial, NAA: id.NAA, EUI64: r.PinnedEUI64, T10: r.PinnedT10}.designators()
 }
 
-// checkPredecessors returns a *PredecessorError if another disk was last served with
-// one of the pins. It reads the directory only for a pin that is new to r.
-func (d *Dir) checkPredecessors(key Key, r *diskRecord, pins Pins) error {
-	earlier, _ := d.claimOf(key)
-	known := slices.Concat(earlier.pins.designators(), r.served())
-	fresh := slices.DeleteFunc(pins.designators(), func(des designator) bool { return slices.Contains(known, des) })
+// stem returns the path of a disk's files, without their endings.
+func (d *Dir) stem(name string) string {
+	return strings.TrimSuffix(filepath.Join(d.path, name), "."+string(kindDisk))
+}
+
+// checkPredecessors returns a *PredecessorError if a disk was last served with a designator
+// that fresh gives to another. It reads the records that inUse lacks, unless fresh is empty.
+func (d *Dir) checkPredecessors(fresh map[designator]Key, inUse map[Key]claim) error {
 	if len(fresh) == 0 {
 		return nil
 	}
@@ -44,43 +47,38 @@ func (d *Dir) checkPredecessors(key Key, r *diskRecord, pins Pins) error {
 	if err != nil {
 		return fmt.Errorf("reading state: %w", err)
 	}
-	const ending = "." + string(kindDisk)
-	stem := func(name string) string { return strings.TrimSuffix(filepath.Join(d.path, name), ending) }
-	own, claims := key.fileName(kindDisk), d.claimsByFile()
+	claims := make(map[string]claim, len(inUse))
+	for key, c := range inUse {
+		claims[key.fileName(kindDisk)] = c
+	}
 	for _, entry := range entries {
 		name := filepath.Join(disksDir, entry.Name())
-		if !strings.HasSuffix(name, ending) || name == own {
+		if !strings.HasSuffix(name, "."+string(kindDisk)) {
 			continue
 		}
-		other, inUse := claims[name]
-		if !inUse {
-			other.served = d.readServed(name)
+		other, claimed := claims[name]
+		if !claimed {
+			if other.record, err = d.peek(name); err != nil {
+				return err
+			}
 		}
-		for _, des := range other.served {
-			// One that the other disk still has is a duplicate.
-			if slices.Contains(fresh, des) && !slices.Contains(other.designators, des) {
-				return &PredecessorError{Field: des.field, Value: des.value, Old: stem(name), New: stem(own)}
+		for _, des := range other.record.served() {
+			key, wanted := fresh[des]
+			duplicate := wanted && claimed && slices.Contains(other.designators(), des) // That has an error of its own.
+			if wanted && !duplicate && key.fileName(kindDisk) != name {
+				return &PredecessorError{Field: des.field, Value: des.value, Old: d.stem(name), New: d.stem(key.fileName(kindDisk))}
 			}
 		}
 	}
 	return nil
 }
 
-// readServed needs no lock, since files are replaced whole. A damaged one stops only its own disk.
-func (d *Dir) readServed(name string) []designator {
+// peek needs no lock, since files are replaced whole. A damaged record stops only its own disk.
+func (d *Dir) peek(name string) (diskRecord, error) {
 	var r diskRecord
-	if found, _ := (file{path: filepath.Join(d.path, name), kind: kindDisk}).load(&r); !found {
-		return nil
+	_, err := file{path: filepath.Join(d.path, name), kind: kindDisk}.load(&r)
+	if _, damaged := errors.AsType[*FileError](err); damaged {
+		return diskRecord{}, nil
 	}
-	return r.served()
-}
-
-func (d *Dir) claimsByFile() map[string]claim {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	claims := make(map[string]claim, len(d.claims))
-	for key, c := range d.claims {
-		claims[key.fileName(kindDisk)] = c
-	}
-	return claims
+	return r, err
 }

@@ -77,7 +77,10 @@ func TestEverythingSurvivesARestart(t *testing.T) {
 	d = reopen(t, d)
 	disk := must(d.Claim(keyA, Pins{}))
 	check(disk.CheckStore(store))
-	want := Disk{Identity{first.Serial, first.NAA, 4096}, true, "hex:ff00", 1 << 40, true, true}
+	want := Disk{
+		Identity: Identity{first.Serial, first.NAA, 4096}, ID: DiskID(first.Serial), HasStore: true,
+		Store: Store{Fingerprint: "hex:ff00", Size: 1 << 40}, CapPhysicalBlock: true, FlushFailed: true, Offline: true,
+	}
 	if first.HasStore || first.NAA[0]>>4 != 6 || len(first.NAA) != 16 || !reflect.DeepEqual(disk, want) {
 		t.Errorf("first %+v, then %+v", first, disk)
 	}
@@ -166,7 +169,7 @@ func TestAnotherStoreMustBeAdopted(t *testing.T) {
 	d := open(t, t.TempDir())
 	first := must(d.Claim(keyA, Pins{}))
 	must(d.SetStore(keyA, Store{Fingerprint: "one", Size: 8192}))
-	must(d.SetStore(keyA, Store{Size: 16384}))
+	must(d.SetStore(keyA, Store{Fingerprint: "one", Size: 16384}))
 	check(errors.Join(d.Reservations(keyA).Save([]byte("1")), d.SetFlushFailed(keyA, true)))
 	other := Store{Fingerprint: "two", Size: 4096}
 	wantErr(t, errOf(d.SetStore(keyA, other)), ErrDifferentStore)

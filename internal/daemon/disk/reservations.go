@@ -1,4 +1,4 @@
-package daemon
+package disk
 
 import (
 	"cmp"
@@ -13,11 +13,11 @@ type badReservationsError struct{ error }
 
 // loadReservations reads the saved reservations, once: from then on the disk's
 // own are the truth. A disk is never served without them.
-func (k *disk) loadReservations() error {
-	if k.reservations != nil {
+func (d *Disk) loadReservations() error {
+	if d.reservations != nil {
 		return nil
 	}
-	file := k.dir.Reservations(k.key)
+	file := d.env.Dir.Reservations(d.key)
 	document, err := file.Load()
 	if err != nil {
 		return err
@@ -30,27 +30,28 @@ func (k *disk) loadReservations() error {
 	}
 	store, err := scsi.NewLocalReservations(func() ([]byte, error) { return document, nil }, save)
 	if err != nil {
-		return badReservationsError{fmt.Errorf("%s: %w; restore the file from a backup, or move it away to start with no reservations", file.Path(), err)}
+		return badReservationsError{fmt.Errorf("%s: %w; restore the file from a backup, or move it away to start with no reservations, which lets fenced hosts write again", file.Path(), err)}
 	}
-	k.reservations = store
+	d.reservations = store
 	return nil
 }
 
-func (k *disk) clearReservations() error {
-	if k.reservations == nil {
-		return fmt.Errorf("its reservations have not been read: %s", k.status().Problem)
+func (d *Disk) clearReservations() error {
+	if d.reservations == nil {
+		return fmt.Errorf("its reservations have not been read: %s", d.Status().Problem)
 	}
 	result := make(chan error, 1)
-	k.scsi.ClearReservations(func(err error) { result <- err })
+	d.unit.ClearReservations(func(err error) { result <- err })
 	return <-result
 }
 
-func (k *disk) describeReservations(status *admin.Disk) {
-	held := k.scsi.Reservations()
+func (d *Disk) describeReservations(status *admin.Disk) {
+	held := d.unit.Reservations()
 	status.Reservation = held.Type
-	status.Registrations = listOf(held.Registrations, func(r scsi.Registration) admin.Registration {
-		return registration(r.Nexus, fmt.Sprintf("%#x", r.Key), r.Holder)
-	})
+	status.Registrations = []admin.Registration{}
+	for _, r := range held.Registrations {
+		status.Registrations = append(status.Registrations, registration(r.Nexus, fmt.Sprintf("%#x", r.Key), r.Holder))
+	}
 	if held.ReservedBy != nil {
 		status.Reservation = cmp.Or(held.Type, "RESERVE")
 		status.Registrations = append(status.Registrations, registration(*held.ReservedBy, "", true))

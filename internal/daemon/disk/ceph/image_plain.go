@@ -1,6 +1,6 @@
 //go:build !rbd
 
-package daemon
+package ceph
 
 import (
 	"errors"

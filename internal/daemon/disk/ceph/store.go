@@ -1,0 +1,199 @@
+package ceph
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/state"
+	"github.com/srptd/srptd/internal/gateway"
+	"github.com/srptd/srptd/scsi"
+)
+
+// image is an open RBD image. Only a build with the tag rbd has one.
+type image interface {
+	backing.Store
+	Fingerprint() string
+	InFlight() int
+	Health() (status string, reasons []string, err error)
+	guard(gateway.Gate)
+	// inspect reads the size again, and says if the image can no longer be shared. It may block.
+	inspect() error
+}
+
+// store is an image and this gateway's membership of those that serve it.
+// None of its methods waits long for the cluster.
+type store struct {
+	image
+	member  *gateway.Member
+	self    admin.Gateway
+	lease   time.Duration
+	polling sync.WaitGroup
+	health  atomic.Pointer[health]
+	unfit   atomic.Pointer[error]
+}
+
+type health struct {
+	status  string
+	reasons []string
+}
+
+// closeWait is how long Close waits for the cluster before it goes on without.
+const closeWait = 4 * time.Second
+
+// vet runs before anything is written to an image. One that is not the disk's is refused or,
+// since it has neither the disk's reservations nor its gateways, is offered a new identity.
+func vet(opened image, r disk.Request, offer *gateway.Identity) error {
+	err := r.Record.CheckStore(originOf(opened))
+	if r.Adoption == nil {
+		return err
+	}
+	if errors.Is(err, state.ErrDifferentStore) {
+		fresh := disk.PinsOf(r.Entry).Fresh()
+		offer.Serial, offer.NAA = fresh.Serial, hex.EncodeToString(fresh.NAA)
+	}
+	return nil
+}
+
+func originOf(opened image) state.Store {
+	info := opened.Info()
+	return state.Store{Fingerprint: opened.Fingerprint(), Size: info.Size, LogicalBlock: info.LogicalBlock}
+}
+
+// join opens an image and joins its gateways. It blocks while the cluster does not answer.
+func join(ctx context.Context, cluster config.Ceph, r disk.Request, opts gateway.Options) (*store, error) {
+	opened, peers, err := openImage(cluster, r.Entry)
+	if err != nil {
+		return nil, err
+	}
+	if err := vet(opened, r, &opts.Identity); err != nil {
+		return nil, errors.Join(err, opened.Close())
+	}
+	s := &store{image: opened, lease: opts.Lease}
+	s.self = admin.Gateway{Number: opts.Number, Host: opts.Host, Client: peers.Address(), State: admin.GatewaySelf}
+	s.health.Store(&health{})
+	s.member, err = gateway.Join(ctx, peers, opts)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", r.Entry.Path, err), s.Close())
+	}
+	opened.guard(s.member.Gate())
+	return s, nil
+}
+
+func identityOf(unit scsi.DiskConfig) gateway.Identity {
+	id := unit.Identity
+	return gateway.Identity{
+		Serial: id.Serial, NAA: hex.EncodeToString(id.NAA), BlockSize: unit.BlockSize,
+		Vendor: id.Vendor, Model: id.Model, T10: id.T10, EUI64: hex.EncodeToString(id.EUI64),
+	}
+}
+
+// Reservations implements disk.SharedStore.
+func (s *store) Reservations() (scsi.ReservationStore, time.Duration) { return s.member, s.lease }
+
+// Identity implements disk.SharedStore.
+func (s *store) Identity() (state.Identity, error) {
+	id := s.member.Status().Identity
+	naa, err := hex.DecodeString(id.NAA)
+	return state.Identity{Serial: id.Serial, NAA: naa, BlockSize: id.BlockSize}, err
+}
+
+// CheckIdentity implements disk.SharedStore.
+func (s *store) CheckIdentity(unit scsi.DiskConfig) error {
+	if own, shared := identityOf(unit), s.member.Status().Identity; own != shared {
+		return fmt.Errorf("the image's identity is %+v and this configuration makes it %+v; give every gateway the same keys for this disk", shared, own)
+	}
+	return nil
+}
+
+// releaseOwn ends a RESERVE that was made through this gateway, whose channels have all ended.
+func (s *store) releaseOwn() error {
+	unit, err := scsi.NewServer().NewDisk("", scsi.DiskConfig{BlockSize: 512, Reservations: s.member})
+	if err != nil {
+		return err
+	}
+	result := make(chan error, 1)
+	unit.LosePorts(func(port scsi.PortID) bool { return int(port/state.PortsPerTarget) == s.self.Number }, func(err error) { result <- err })
+	return <-result
+}
+
+// Refresh gives what the last poll found.
+func (s *store) Refresh() (backing.Info, error) {
+	if err := s.unfit.Load(); err != nil {
+		return s.Info(), *err
+	}
+	return s.Info(), s.member.Err()
+}
+
+// Close has nothing to flush. If it cannot take its leave, the others fence this gateway.
+func (s *store) Close() error {
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		_ = s.member.Leave()
+		s.polling.Wait()
+		_ = s.image.Close()
+	}()
+	select {
+	case <-closed:
+	case <-time.After(min(s.lease, closeWait)):
+	}
+	return nil
+}
+
+// poll calls f now and after each pause, until the membership ends.
+func (s *store) poll(pause time.Duration, f func()) {
+	s.polling.Go(func() {
+		for s.member.Err() == nil {
+			f()
+			select {
+			case <-time.After(pause):
+			case <-s.member.Ended():
+			}
+		}
+	})
+}
+
+func (s *store) askHealth() {
+	status, reasons, err := s.Health()
+	if err != nil {
+		reasons = []string{err.Error()}
+	}
+	s.health.Store(&health{status, reasons})
+}
+
+// describe adds the cluster and the gateways to a disk's status.
+func (s *store) describe(status *admin.Disk) {
+	view, cluster, c := s.member.Status(), s.health.Load(), status.Ceph
+	c.Fences = view.Fences
+	if s.member.Err() != nil {
+		return
+	}
+	self := s.self
+	self.Heard = time.Now()
+	c.Health, c.Reasons, c.Writable, c.Gateways = cluster.status, append([]string{}, cluster.reasons...), view.Held == nil, []admin.Gateway{self}
+	for _, p := range view.Peers {
+		g := admin.Gateway{Number: p.Number, Host: p.Host, Client: p.Address, State: admin.GatewayUp, Heard: p.Heard}
+		if p.Condemned {
+			g.State = admin.GatewayFencing
+		} else if p.Overdue {
+			g.State = admin.GatewayOverdue
+		}
+		c.Gateways = append(c.Gateways, g)
+	}
+	switch {
+	case status.State != admin.DiskOnline:
+	case view.Held != nil:
+		status.Problem = fmt.Sprintf("hosts are told to retry, since %v; see `ceph status`", view.Held)
+	case c.Health == "HEALTH_ERR" && status.Problem == "":
+		status.Problem = fmt.Sprintf("Ceph reports %s; see `ceph health detail`", c.HealthText())
+	}
+}

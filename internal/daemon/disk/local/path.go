@@ -1,0 +1,176 @@
+package local
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/disk/format"
+	"github.com/srptd/srptd/internal/daemon/state"
+)
+
+// Path provides the file or block device at a path.
+type Path struct {
+	unshared
+	// StateDir is for messages.
+	StateDir string
+
+	// These describe the last store that was opened.
+	entry config.Disk
+	place place
+}
+
+var directModes = map[config.Switch]backing.DirectMode{
+	config.Auto: backing.DirectAuto, config.On: backing.DirectOn, config.Off: backing.DirectOff,
+}
+
+func optionsOf(r disk.Request) backing.Options {
+	opts := backing.Options{
+		ReadOnly: r.Entry.ReadOnly, Direct: directModes[r.Entry.Direct], GrowTo: r.GrowTo,
+		FlushFailed: r.FlushFailed, OnFlushFailure: r.OnFlushFailure,
+	}
+	if !r.Entry.Bare {
+		opts.LockWait = -1 // A configured disk is retried instead, and holds up nothing.
+	}
+	// A disk that has had a store must not come back blank because its volume is not mounted.
+	if !r.Record.HasStore {
+		opts.CreateSize = int64(r.Entry.Size)
+	}
+	return opts
+}
+
+func (p *Path) Open(r disk.Request) (backing.Store, state.Store, error) {
+	defer takeTurn()()
+	path := r.Entry.Path
+	if err := cmp.Or(checkSpareDescriptors(), checkFormat(r)); err != nil {
+		return nil, state.Store{}, err
+	}
+	before, errBefore := placeOf(path)
+	store, err := backing.Open(path, optionsOf(r))
+	if err != nil {
+		return nil, state.Store{}, p.explain(r, err)
+	}
+	origin, err := identify(path)
+	after, errAfter := placeOf(path)
+	if errBefore == nil && errAfter == nil && before != after {
+		errAfter = fmt.Errorf("%q was replaced while it was being opened", path)
+	}
+	if err := cmp.Or(err, errAfter, checkSpareDescriptors()); err != nil {
+		return nil, state.Store{}, errors.Join(err, store.Close())
+	}
+	p.entry, p.place = r.Entry, after
+	return store, origin, nil
+}
+
+func (p *Path) Examine(r disk.Request) (state.Store, error) {
+	defer takeTurn()()
+	if err := checkFormat(r); err != nil {
+		return state.Store{}, err
+	}
+	info, err := backing.Examine(r.Entry.Path, optionsOf(r))
+	if err != nil {
+		return state.Store{}, p.explain(r, err)
+	}
+	store, err := identify(r.Entry.Path)
+	if errors.Is(err, backing.ErrMissing) && !r.Record.HasStore {
+		err = nil // Open would make it.
+	}
+	store.Size, store.LogicalBlock = info.Size, info.LogicalBlock
+	return store, err
+}
+
+// identify returns what the store at a path is known by.
+func identify(path string) (state.Store, error) {
+	identity, err := backing.Identify(path)
+	if err != nil {
+		return state.Store{}, err
+	}
+	var volume unix.Statfs_t
+	if err := unix.Statfs(path, &volume); err != nil {
+		return state.Store{}, fmt.Errorf("%q: %w", path, err)
+	}
+	return state.Store{Fingerprint: identity.Fingerprint, Volume: datasetOf(&volume), Path: path}, nil
+}
+
+// datasetOf names a ZFS dataset, and nothing else. A file's twin in a clone or replica has
+// the same inode and time of birth, but each dataset has a file system ID of its own, which
+// it keeps on disk through renames, exports and rollbacks.
+func datasetOf(volume *unix.Statfs_t) string {
+	const zfsMagic = 0x2fc12fc1
+	if uint32(volume.Type) != zfsMagic {
+		return ""
+	}
+	return fmt.Sprintf("zfs:%08x%08x", uint32(volume.Fsid.Val[1]), uint32(volume.Fsid.Val[0]))
+}
+
+// checkFormat refuses a container. It comes before the store is opened, which may grow it.
+// Whatever is wrong with the path itself is left for that to explain.
+func checkFormat(r disk.Request) error {
+	if !r.FirstUse(-1) {
+		return nil
+	}
+	path := r.Entry.Path
+	if st, err := os.Stat(path); err != nil || !st.Mode().IsRegular() && st.Mode().Type() != os.ModeDevice {
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		_, examineErr := backing.Examine(path, optionsOf(r))
+		return cmp.Or(examineErr, err)
+	}
+	defer file.Close()
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil || !r.FirstUse(size) {
+		return err
+	}
+	container, err := format.Detect(file, size)
+	if err != nil {
+		return fmt.Errorf(`%q: %w; mend it, or skip the check with format = "raw" (--format raw)`, path, err)
+	}
+	if container != nil {
+		return container.Refusal(path, freeName(path))
+	}
+	return nil
+}
+
+// freeName returns a name for a converted image that nothing has, since qemu-img overwrites.
+func freeName(path string) string {
+	stem := path
+	if st, err := os.Stat(path); err != nil || !st.Mode().IsRegular() {
+		stem = "converted" // not under /dev
+	}
+	name := stem + ".raw"
+	for n := 2; n < 100; n++ {
+		if _, err := os.Lstat(name); err != nil {
+			break
+		}
+		name = fmt.Sprintf("%s.%d.raw", stem, n)
+	}
+	return name
+}
+
+// explain words the absence of a store that has held a disk's data.
+func (p *Path) explain(r disk.Request, err error) error {
+	if !errors.Is(err, backing.ErrMissing) || !r.Record.HasStore {
+		return err
+	}
+	fresh := fmt.Sprintf("create it and run `srptd disk adopt %s --new-identity`", r.Entry.Name)
+	if r.Entry.Bare {
+		fresh = "use another path, or a --state-dir other than " + p.StateDir
+	}
+	return lostError(fmt.Sprintf("%s is missing, and the disk has been served before, so it is not made anew; check the path and mount its volume, or to start blank %s",
+		r.Entry.Path, fresh))
+}
+
+// lostError is backing.ErrMissing in other words.
+type lostError string
+
+func (e lostError) Error() string { return string(e) }
+func (lostError) Unwrap() error   { return backing.ErrMissing }

@@ -1,0 +1,127 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/state"
+)
+
+// generation is an immutable configuration with its disks, in the same order.
+type generation struct {
+	cfg    *config.Config
+	disks  []*disk.Disk
+	named  map[string]*disk.Disk
+	claims *state.Plan
+}
+
+// plan makes the generation for a configuration, with the disks of the current one where
+// the names are the same. It checks their identities, and changes nothing.
+func (d *Daemon) plan(cfg *config.Config) (*generation, error) {
+	old := d.current.Load()
+	wishes := make([]state.Wish, len(cfg.Disks))
+	for i, entry := range cfg.Disks {
+		key, err := old.keyOf(entry)
+		if err != nil {
+			return nil, fmt.Errorf("disk %s: %w", entry.Name, err)
+		}
+		wishes[i] = state.Wish{Key: key, Pins: disk.PinsOf(entry)}
+	}
+	claims, err := d.state.Plan(wishes)
+	_, duplicate := errors.AsType[*state.DuplicateError](err)
+	_, taken := errors.AsType[*state.PredecessorError](err)
+	if duplicate || taken {
+		return nil, &admin.RejectedError{Err: err}
+	} else if err != nil {
+		return nil, err
+	}
+
+	next := &generation{cfg: cfg, named: map[string]*disk.Disk{}, claims: claims}
+	for i, entry := range cfg.Disks {
+		k := old.named[entry.Name]
+		if k == nil {
+			if k, err = disk.New(&d.diskEnv, entry, wishes[i].Key, claims.Disk(wishes[i].Key)); err != nil {
+				return nil, fmt.Errorf("disk %s: %w", entry.Name, err)
+			}
+		}
+		next.disks, next.named[entry.Name] = append(next.disks, k), k
+	}
+	return next, nil
+}
+
+func (g *generation) keyOf(entry config.Disk) (state.Key, error) {
+	if k := g.named[entry.Name]; k != nil {
+		return k.Key(), nil
+	}
+	return disk.KeyOf(entry)
+}
+
+// without returns the disks of g that next lacks.
+func (g *generation) without(next *generation) []*disk.Disk {
+	return slices.DeleteFunc(slices.Clone(g.disks), func(k *disk.Disk) bool { return next.named[k.Name()] == k })
+}
+
+var errSlowStore = errors.New("its store is not answering; the operation goes on in the background")
+
+// eachDisk runs an operation on all disks at once, so that a hung one holds up no other,
+// and returns the failures. It waits no longer than timeout.
+func (d *Daemon) eachDisk(disks []*disk.Disk, operation func(*disk.Disk) error, timeout time.Duration) (failures []error) {
+	results, answered := askDisks(disks, operation, timeout, d.stopping)
+	for i, err := range results {
+		if !answered[i] {
+			err = fmt.Errorf("disk %s: %w", disks[i].Name(), errSlowStore)
+		}
+		if err != nil {
+			failures = append(failures, err)
+		}
+	}
+	return failures
+}
+
+// askDisks calls ask for all disks at once, and returns the answers that come before the timeout and before giveUp is closed.
+func askDisks[T any](disks []*disk.Disk, ask func(*disk.Disk) T, timeout time.Duration, giveUp <-chan struct{}) (answers []T, answered []bool) {
+	type answer struct {
+		index int
+		value T
+	}
+	arrivals := make(chan answer, len(disks))
+	for i, k := range disks {
+		go func() { arrivals <- answer{i, ask(k)} }()
+	}
+	answers, answered = make([]T, len(disks)), make([]bool, len(disks))
+	expired := time.After(timeout)
+	for range disks {
+		select {
+		case a := <-arrivals:
+			answers[a.index], answered[a.index] = a.value, true
+		case <-expired:
+			return answers, answered
+		case <-giveUp:
+			return answers, answered
+		}
+	}
+	return answers, answered
+}
+
+func (d *Daemon) awaitDrain(drained <-chan struct{}) (warnings []string) {
+	select {
+	case <-drained:
+		return nil
+	case <-time.After(storeWait):
+	case <-d.stopping:
+	}
+	return []string{"commands that are no longer allowed are still in a store that is not answering, and may yet take effect"}
+}
+
+// troublesOf returns a disk's troubles as warnings.
+func troublesOf(k *disk.Disk) (warnings []string) {
+	for _, trouble := range k.Troubles() {
+		warnings = append(warnings, fmt.Sprintf("disk %s: %s", k.Name(), trouble))
+	}
+	return warnings
+}

@@ -1,0 +1,36 @@
+package daemon
+
+import (
+	"slices"
+
+	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/disk/ceph"
+	"github.com/srptd/srptd/internal/daemon/disk/local"
+	"github.com/srptd/srptd/srp"
+)
+
+// newProvider is the one place that knows the kinds of storage.
+func (d *Daemon) newProvider(entry config.Disk) disk.Provider {
+	if open := d.opts.Stores[entry.Name]; open != nil {
+		return local.Custom{OpenStore: open}
+	}
+	switch entry.Kind {
+	case config.StoreRAM, config.StoreNull:
+		return local.Memory{}
+	case config.StoreRBD:
+		// The cluster's keys do not change while srptd runs.
+		return &ceph.Provider{Cluster: d.opts.Config.Target.Ceph, Server: d.server, Ports: d.ports.list, DropHosts: d.dropHostsOf}
+	default:
+		return &local.Path{StateDir: d.state.Path()}
+	}
+}
+
+// dropHostsOf ends the channels of the hosts that see a disk, so that they fail over.
+func (d *Daemon) dropHostsOf(name string) (channels int) {
+	cfg := d.Config()
+	return d.disconnect(func(host string, _ srp.Peer) bool {
+		entry := cfg.Host(host)
+		return entry == nil || slices.ContainsFunc(entry.LUNs, func(m config.Mapping) bool { return m.Disk == name })
+	})
+}

@@ -1,0 +1,138 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/ledger"
+	"github.com/srptd/srptd/internal/daemon/state"
+)
+
+// danger is a part of a reload that may hurt a host or lose data, and so needs --force.
+type danger struct {
+	what string
+	// instead says what to do about it. It may be empty.
+	instead string
+}
+
+// refusal lists the first few dangers.
+func refusal(dangers []danger) error {
+	const most = 8
+	var parts []string
+	for _, danger := range dangers[:min(most, len(dangers))] {
+		parts = append(parts, strings.TrimSuffix(danger.what+"; "+danger.instead, "; "))
+	}
+	if len(dangers) > most {
+		parts = append(parts, fmt.Sprintf("%d more such changes, which `srptd reload --dry-run --force` lists", len(dangers)-most))
+	}
+	return admin.Reject("nothing was applied: %s. `srptd reload --force` applies it all the same", strings.Join(parts, ". Also, "))
+}
+
+// dangers makes the checks that --force overrides.
+func (d *Daemon) dangers(old, next *generation) []danger {
+	return slices.Concat(d.passingLUNs(old, next), d.emptiedMemory(next), d.brokenStores(old, next), d.lostFiles(old, next))
+}
+
+func (g *generation) plannedID(k *disk.Disk) state.DiskID { return g.claims.Disk(k.Key()).ID }
+
+// passingLUNs leaves out those that are withheld already, so that they hold up no other change.
+func (d *Daemon) passingLUNs(old, next *generation) (dangers []danger) {
+	withheld := map[ledger.Clash]bool{}
+	for _, clash := range d.ledger.Clashes(old.offers(labelID)) {
+		withheld[clash] = true
+	}
+	for _, clash := range d.ledger.Clashes(next.offers(next.plannedID)) {
+		if !withheld[clash] {
+			dangers = append(dangers, danger{clash.String(), "use another LUN, or first delete the old device on the host"})
+		}
+	}
+	return dangers
+}
+
+// emptiedMemory finds the disks in memory that a host may hold, and whose data would be dropped.
+func (d *Daemon) emptiedMemory(next *generation) (dangers []danger) {
+	holders := d.ledger.Holders()
+	for i, k := range next.disks {
+		if peer, held := holders[labelID(k)]; held && k.Empties(next.cfg.Disks[i]) {
+			what := fmt.Sprintf("disk %s would lose the data that it holds in memory, and the host at %s may still use it", k.Name(), sourceText(peer))
+			dangers = append(dangers, danger{what, "give the new store another name and LUN"})
+		}
+	}
+	return dangers
+}
+
+// brokenStores finds the served disks whose stores would be closed, and could not be opened as the new entries say.
+func (d *Daemon) brokenStores(old, next *generation) (dangers []danger) {
+	var reopened []*disk.Disk
+	for i, k := range next.disks {
+		if old.named[k.Name()] == k && k.Reopens(next.cfg.Disks[i]) {
+			reopened = append(reopened, k)
+		}
+	}
+	for i, preview := range d.previews(reopened, next) {
+		if preview.Shape.State == admin.DiskOnline {
+			continue
+		}
+		name := reopened[i].Name()
+		found := danger{what: fmt.Sprintf("disk %s is being served, and would become %s: %v", name, preview.Shape.State, preview.Problem)}
+		if errors.Is(preview.Problem, state.ErrDifferentStore) {
+			found.instead = fmt.Sprintf("to move a disk, run `srptd disk offline %s` before you copy its data", name)
+		}
+		dangers = append(dangers, found)
+	}
+	return dangers
+}
+
+// lostFiles finds the disks that would be removed while they hold a deleted file. One that does not answer keeps its last word.
+func (d *Daemon) lostFiles(old, next *generation) (dangers []danger) {
+	gone := old.without(next)
+	losses, answered := askDisks(gone, (*disk.Disk).WouldLoseData, storeWait/5, d.stopping)
+	for i, k := range gone {
+		if !answered[i] && k.HoldsDeleted() {
+			losses[i] = errors.New(k.Status().Problem)
+		}
+		if losses[i] != nil {
+			dangers = append(dangers, danger{fmt.Sprintf("removing disk %s would lose its data, since its file is deleted", k.Name()), losses[i].Error()})
+		}
+	}
+	return dangers
+}
+
+// previews tries next's entries for some of its disks.
+func (d *Daemon) previews(disks []*disk.Disk, next *generation) []disk.Preview {
+	entries := map[string]config.Disk{}
+	for _, entry := range next.cfg.Disks {
+		entries[entry.Name] = entry
+	}
+	previews, answered := askDisks(disks, func(k *disk.Disk) disk.Preview {
+		return k.Preview(entries[k.Name()], next.claims.Disk(k.Key()))
+	}, storeWait, d.stopping)
+	for i := range previews {
+		if !answered[i] {
+			previews[i] = disk.Preview{Shape: disk.Shape{State: admin.DiskOpening}, Problem: errors.New("its store is not answering")}
+		}
+	}
+	return previews
+}
+
+// preview returns what commit would.
+func (d *Daemon) preview(old, next *generation, force bool) (report admin.Report) {
+	before := shapesOf(old)
+	for i, preview := range d.previews(next.disks, next) {
+		k := next.disks[i]
+		report.Changes = append(report.Changes, before.changeOf(k, preview.Shape)...)
+		if err := k.Explain(preview); err != nil {
+			report.Warnings = append(report.Warnings, err.Error())
+		}
+		report.Warnings = append(report.Warnings, troublesOf(k)...)
+	}
+	if !force {
+		report.Warnings = append(report.Warnings, listOf(d.ledger.Clashes(next.offers(next.plannedID)), ledger.Clash.Withheld)...)
+	}
+	return report
+}
