@@ -24,6 +24,7 @@ func cachedWrite(t *testing.T) (*rig, host) {
 	t.Helper()
 	r := newRig(t, fileAs("a", writeback)).start()
 	h := r.login(11)
+	r.equal("a flush, after which writes are cached", h.flush(), "good")
 	r.equal("a write", h.write(0, 1), "good")
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	r.must(err)
