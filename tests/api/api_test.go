@@ -18,8 +18,8 @@ const (
 var update = flag.Bool("update", false, "add new names to "+golden+"; nothing is ever removed")
 
 func TestPromisesAreKept(t *testing.T) {
-	tree := loadTree(t)
-	now := slices.Concat(tree.goAPI(), commands(t), tree.exitCodes(), tree.configKeys(), tree.jsonFields(), tree.adminAPI(), metricNames(t))
+	tree := loadTree(t, ".", "", "./cmd/srptd")
+	now := slices.Concat(commands(t), tree.exitCodes(), tree.configKeys(), tree.jsonFields(), tree.adminAPI(), metricNames(t))
 	text, err := os.ReadFile(golden)
 	must(t, err)
 	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })

@@ -1,3 +1,4 @@
-// Package api holds srptd to its promises: testdata/api.txt lists every name that
-// a program, a script or a configuration outside this repository may rely on.
+// Package api holds srptd to its promises. apidiff compares the Go API with that of
+// the released commit, and testdata/api.txt lists every other name that a script or
+// a configuration outside this repository may rely on.
 package api

@@ -1,171 +1,124 @@
 package api
 
 import (
-	"encoding/json"
-	"fmt"
-	"go/ast"
-	"go/importer"
-	"go/parser"
-	"go/token"
-	"go/types"
-	"io"
+	"go/build"
+	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/exp/apidiff"
 )
 
-// tree is the module as the compiler sees it.
-type tree struct {
-	t        *testing.T
-	packages map[string]listing // by import path
-	files    *token.FileSet
-	importer types.Importer
+// release is the commit of the latest release.
+const release = "1eafc22b3140b41c490122ba6be49c0f41eb4989"
+
+func TestTheGoAPIOfTheReleaseIsKept(t *testing.T) {
+	released := exportRelease(t)
+	current, err := filepath.Abs(root)
+	must(t, err)
+	tags := buildTags(t, released, current)
+	if broken := breaks(t, released, current, tags); len(broken) > 0 {
+		t.Errorf("Programs written for commit %.7s would break:\n\n%s\n\nBring the old form back, and add the new beside it.",
+			release, strings.Join(broken, "\n"))
+	}
+
+	// A name planted in the release looks like one that has since been removed.
+	t.Run("a planted break is found", func(t *testing.T) {
+		for file, text := range map[string]string{
+			"config/planted.go":      "package config\nfunc Planted() {}",
+			"backing/rbd/planted.go": "//go:build rbd\n\npackage rbd\nfunc Planted() {}",
+		} {
+			must(t, os.WriteFile(filepath.Join(released, file), []byte(text), 0o644))
+		}
+		broken := breaks(t, released, current, []string{"", "rbd"})
+		for _, want := range []string{"./config.Planted: removed", "./backing/rbd.Planted: removed (with -tags rbd)"} {
+			if !slices.Contains(broken, want) {
+				t.Errorf("%q is not among %q", want, broken)
+			}
+		}
+		if !slices.Contains(tags, "rbd") {
+			t.Errorf("rbd is not among the build tags %q", tags)
+		}
+	})
 }
 
-// listing is a package as `go list` describes it.
-type listing struct {
-	ImportPath, Name, Dir, Export string
-	GoFiles                       []string
+// exportRelease returns a folder with the files of the release.
+func exportRelease(t *testing.T) string {
+	if err := exec.CommandContext(t.Context(), "git", "cat-file", "-e", release+"^{commit}").Run(); err != nil {
+		t.Fatalf("The released commit %s is not in this repository's history (git cat-file: %v).\n"+
+			"Run the test in a full clone; `git fetch --unshallow` completes a shallow one.", release, err)
+	}
+	dir := t.TempDir()
+	archive := filepath.Join(dir, "release.tar")
+	run(t, "git", "archive", "--output", archive, release)
+	run(t, "tar", "-xf", archive, "-C", dir)
+	return dir
 }
 
-func loadTree(t *testing.T) *tree {
-	x := &tree{t: t, packages: map[string]listing{}, files: token.NewFileSet()}
-	args := []string{"list", "-pgo=off", "-export", "-deps", "-json=ImportPath,Name,Dir,Export,GoFiles", "./cmd/srptd"}
-	for path := range strings.FieldsSeq(run(t, "go", "list", "-e", "./...")) {
-		if isPublic(path) {
-			args = append(args, path)
+// buildTags returns the values of -tags to compare under: none, each tag that a
+// public package mentions in either tree, and all of those together.
+func buildTags(t *testing.T, trees ...string) []string {
+	// The toolchain sets these, not the user.
+	builtIn := append(strings.Fields(strings.ReplaceAll(run(t, "go", "tool", "dist", "list"), "/", " ")), "cgo", "unix", "race", "ignore")
+	var tags []string
+	for _, tree := range trees {
+		must(t, fs.WalkDir(os.DirFS(tree), ".", func(dir string, entry fs.DirEntry, err error) error {
+			if err != nil || !entry.IsDir() || dir == "." {
+				return err
+			}
+			if entry.Name()[0] == '.' || !isPublic(module+dir) {
+				return fs.SkipDir
+			}
+			// AllTags is filled even if the error says that no file is built without a tag.
+			p, _ := build.ImportDir(filepath.Join(tree, dir), 0)
+			tags = append(tags, p.AllTags...)
+			return nil
+		}))
+	}
+	tags = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(tags))), func(tag string) bool {
+		return slices.Contains(builtIn, tag) || strings.HasPrefix(tag, "go1.")
+	})
+	return append(append([]string{""}, tags...), strings.Join(tags, ","))
+}
+
+// breaks lists the incompatible changes between two trees, each with the first tags that show it.
+func breaks(t *testing.T, before, after string, tagSets []string) (lines []string) {
+	seen := map[string]bool{}
+	for _, tags := range tagSets {
+		for _, change := range apidiff.ModuleChanges(publicAPI(t, before, tags), publicAPI(t, after, tags)).Changes {
+			if change.Compatible || seen[change.Message] {
+				continue
+			}
+			seen[change.Message] = true
+			if tags != "" {
+				change.Message += " (with -tags " + tags + ")"
+			}
+			lines = append(lines, change.Message)
 		}
 	}
-	for decoder := json.NewDecoder(strings.NewReader(run(t, "go", args...))); decoder.More(); {
-		var p listing
-		must(t, decoder.Decode(&p))
-		x.packages[p.ImportPath] = p
-		if strings.HasPrefix(p.ImportPath, module) {
-			_, err := os.ReadDir(p.Dir) // Tells the test cache that the result depends on these files.
-			must(t, err)
-		}
+	slices.Sort(lines)
+	return lines
+}
+
+func publicAPI(t *testing.T, dir, tags string) *apidiff.Module {
+	paths := strings.Fields(run(t, "go", "list", "-C", dir, "-tags="+tags, "-find", "./..."))
+	paths = slices.DeleteFunc(paths, func(path string) bool { return !isPublic(path) })
+	x := loadTree(t, dir, tags, paths...)
+	api := &apidiff.Module{Path: strings.TrimSuffix(module, "/")}
+	for _, path := range paths {
+		p, err := x.importer.Import(path)
+		must(t, err)
+		api.Packages = append(api.Packages, p)
 	}
-	x.importer = importer.ForCompiler(x.files, "gc", func(path string) (io.ReadCloser, error) { return os.Open(x.packages[path].Export) })
-	return x
+	return api
 }
 
 func isPublic(path string) bool {
 	name, ours := strings.CutPrefix(path, module)
 	parts := strings.Split(name, "/")
 	return ours && parts[0] != "tests" && parts[0] != "cmd" && !slices.Contains(parts, "internal")
-}
-
-func (x *tree) parse(name string) (files []*ast.File) {
-	p := x.packages[module+name]
-	for _, file := range p.GoFiles {
-		parsed, err := parser.ParseFile(x.files, filepath.Join(p.Dir, file), nil, parser.SkipObjectResolution)
-		must(x.t, err)
-		files = append(files, parsed)
-	}
-	return files
-}
-
-// declared returns all that a package without cgo declares, exported or not.
-func (x *tree) declared(name string) []types.Object {
-	config := types.Config{Importer: x.importer, IgnoreFuncBodies: true}
-	p, err := config.Check(module+name, x.files, x.parse(name), nil)
-	must(x.t, err)
-	return objectsOf(p)
-}
-
-func objectsOf(p *types.Package) (objects []types.Object) {
-	for _, name := range p.Scope().Names() {
-		objects = append(objects, p.Scope().Lookup(name))
-	}
-	return objects
-}
-
-func (x *tree) goAPI() (lines []string) {
-	for path := range x.packages {
-		if !isPublic(path) {
-			continue
-		}
-		p, err := x.importer.Import(path)
-		must(x.t, err)
-		for _, object := range objectsOf(p) {
-			if !object.Exported() {
-				continue
-			}
-			for _, line := range describe(object) {
-				lines = append(lines, "go "+strings.TrimPrefix(path, module)+"."+object.Name()+line)
-			}
-		}
-	}
-	return lines
-}
-
-// describe returns what follows the object's name in each of its lines.
-func describe(object types.Object) []string {
-	switch object := object.(type) {
-	case *types.Const:
-		return []string{fmt.Sprintf(" const %s = %s", typeText(object.Type()), object.Val().ExactString())}
-	case *types.TypeName:
-		return describeType(object.Type())
-	case *types.Var:
-		return []string{" var " + typeText(object.Type())}
-	}
-	return []string{" " + typeText(object.Type())}
-}
-
-// describeType gives an interface one line, since a new method breaks those who implement it.
-func describeType(t types.Type) (lines []string) {
-	switch shape := t.Underlying().(type) {
-	case *types.Interface:
-		var methods []string
-		for m := range shape.Methods() {
-			methods = append(methods, m.Name()+strings.TrimPrefix(typeText(m.Type()), "func"))
-		}
-		return []string{" interface { " + strings.Join(methods, "; ") + " }"}
-	case *types.Struct:
-		lines = append(fieldLines(shape), " struct")
-	default:
-		lines = []string{" type " + typeText(shape)}
-	}
-	for m := range types.NewMethodSet(types.NewPointer(t)).Methods() {
-		if m.Obj().Exported() {
-			receiver := " method "
-			if types.NewMethodSet(t).Lookup(m.Obj().Pkg(), m.Obj().Name()) == nil {
-				receiver = " pointer method "
-			}
-			lines = append(lines, "."+m.Obj().Name()+receiver+typeText(m.Type()))
-		}
-	}
-	return lines
-}
-
-func fieldLines(shape *types.Struct) (lines []string) {
-	for field := range shape.Fields() {
-		if field.Exported() {
-			lines = append(lines, "."+field.Name()+" field "+typeText(field.Type()))
-		} else if inner, ok := field.Type().Underlying().(*types.Struct); ok && field.Embedded() {
-			lines = append(lines, fieldLines(inner)...)
-		}
-	}
-	return lines
-}
-
-// typeText leaves out the names of parameters, which may change.
-func typeText(t types.Type) string {
-	f, ok := t.(*types.Signature)
-	if !ok {
-		return types.TypeString(t, (*types.Package).Name)
-	}
-	list := func(tuple *types.Tuple, variadic bool) string {
-		var parts []string
-		for v := range tuple.Variables() {
-			parts = append(parts, typeText(v.Type()))
-		}
-		if variadic {
-			parts[len(parts)-1] = "..." + strings.TrimPrefix(parts[len(parts)-1], "[]")
-		}
-		return "(" + strings.Join(parts, ", ") + ")"
-	}
-	return strings.TrimSuffix("func"+list(f.Params(), f.Variadic())+" "+list(f.Results(), false), " ()")
 }
