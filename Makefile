@@ -23,7 +23,7 @@ COMMAND_TESTS := ^Test(Bench|FioIsHeld|Doctor|Import|Probe|Top)
 HOST_SUITES ?= ./tests/guest ./tests/discovery ./tests/iscsi ./tests/crash/power
 # The parts of `make guest`, longest first, and how many run at once.
 comma := ,
-PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-host part-operator part-upgrade
+PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-host part-operator part-plaincgo part-upgrade
 WIDTH ?= $(shell nproc)
 
 LINT_VERSION := v2.15.0
@@ -94,6 +94,10 @@ part-linux-%:
 
 part-conformance:
 	$(SUITE) -cpus 1 ./tests/conformance
+
+# The calls into C that Go 1.27 and later build; see verbs/call_direct.go.
+part-plaincgo:
+	$(GUEST) -cpus 1 -tags plaincgo -v -run '$(or $(value RUN),^TestExt4SurvivesUnmountAndFsck$$)' ./tests/e2e
 
 part-fabrics:
 	$(SUITE) -cpus 1 ./tests/fabrics ./tests/hardware
