@@ -39,7 +39,8 @@ func OpenChannel() (*Channel, error) {
 	}
 	c := &Channel{ids: map[*C.struct_rdma_cm_id]*ID{}}
 	err = onLibraryThread(func() (err error) {
-		if c.channel, err = C.rdma_create_event_channel(); c.channel == nil {
+		c.channel, err = C.rdma_create_event_channel()
+		if c.channel == nil {
 			return explainManager(result(-1, err))
 		}
 		return nil
@@ -76,7 +77,7 @@ func (c *Channel) dispatch(raw syscall.RawConn) {
 		var id *ID
 		var event Event
 		err := raw.Read(func(uintptr) bool {
-			// Any failure but EAGAIN is a want of memory; the next event brings another try.
+			// Apart from EAGAIN, it fails only when memory is short. The next event brings another try.
 			return onLibraryThread(func() (err error) {
 				id, event, err = c.takeEvent()
 				return err

@@ -17,7 +17,8 @@ const (
 	retries = 7
 	// finiteRNRRetries ends a connection whose peer has stopped posting receives.
 	finiteRNRRetries = 6
-	// endlessRNRRetries is what we ask of the peer.
+	// endlessRNRRetries asks the peer never to give up when we have no receive posted
+	// (RNR is "receiver not ready").
 	endlessRNRRetries = 7
 	// shortRNRTimer has a peer that finds no receive retry after 0.64 ms, not the default 655 ms.
 	shortRNRTimer = 12
@@ -179,7 +180,7 @@ func (d Depths) check() error {
 // FirstMessage passes on verbs.EventFirstMessage, which completes a handshake whose last packet was lost.
 func (id *ID) FirstMessage() {
 	_ = id.call(func(raw *C.struct_rdma_cm_id) error {
-		C.rdma_notify(raw, C.IBV_EVENT_COMM_EST) // fails if that packet has come after all
+		C.rdma_notify(raw, C.IBV_EVENT_COMM_EST) // fails, harmlessly, if the handshake has finished meanwhile
 		return nil
 	})
 }

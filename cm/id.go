@@ -68,9 +68,10 @@ func routeOf(id *C.struct_rdma_cm_id) Route {
 func (c *Channel) Listen(addr Address, handle func(Event)) (*ID, error) {
 	id, err := c.bind(addr, handle)
 	if errors.Is(err, unix.EADDRNOTAVAIL) && c.owns(addr) {
-		// The kernel also says this of a port in use, if either user has every address.
+		// The kernel also gives EADDRNOTAVAIL for a port in use, if either listener is on the wildcard address.
 		// The second try rules out an address that has only just arrived.
-		if id, err = c.bind(addr, handle); errors.Is(err, unix.EADDRNOTAVAIL) {
+		id, err = c.bind(addr, handle)
+		if errors.Is(err, unix.EADDRNOTAVAIL) {
 			err = unix.EADDRINUSE
 		}
 	}
@@ -228,7 +229,8 @@ func (id *ID) call(do func(*C.struct_rdma_cm_id) error) error {
 	return do(id.id)
 }
 
-// callListing is call for what may refresh the library's list of devices.
+// callListing is like call, for functions that may refresh librdmacm's list of
+// devices. Those must run on libraryThread.
 func (id *ID) callListing(do func(*C.struct_rdma_cm_id) error) error {
 	return id.call(func(raw *C.struct_rdma_cm_id) error {
 		return onLibraryThread(func() error { return do(raw) })

@@ -67,7 +67,8 @@ func Devices() ([]verbs.Identity, error) {
 	_ = watchKernel() // Notify reports a failure
 	var found []verbs.Identity
 	err := onLibraryThread(func() (err error) {
-		if found, err = verbs.List(); err != nil {
+		found, err = verbs.List()
+		if err != nil {
 			return err
 		}
 		removed := slices.ContainsFunc(listed, func(id verbs.Identity) bool { return !slices.Contains(found, id) })
@@ -160,7 +161,7 @@ func explainManager(err error) error {
 }
 
 // requestManager asks the kernel for the connection manager's device, as librdmacm
-// would have, which makes it load rdma_ucm if it can. The answer is of no use.
+// would have, which makes it load rdma_ucm if it can. Only that side effect matters.
 func requestManager() {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_RDMA)
 	if err != nil {

@@ -115,7 +115,8 @@ func many[T comparable](dst *[]T, parse func(string) (T, error)) func(value) {
 	}
 }
 
-// some is many for a key whose default is everything, which an empty list must not be taken for.
+// some is like many, but refuses an empty list. It is for keys that mean "all" when
+// they are left out, where [] would be taken for that too.
 func some[T comparable](dst *[]T, parse func(string) (T, error)) func(value) {
 	return func(v value) {
 		if len(v.list()) == 0 {

@@ -54,7 +54,8 @@ func (f *Flags) Config() (*Config, error) {
 	}
 	for _, text := range f.Listen {
 		var err error
-		if t.Listen, err = addListen(t.Listen, text); err != nil {
+		t.Listen, err = addListen(t.Listen, text)
+		if err != nil {
 			l.addf(Position{File: "--listen"}, "%v", err)
 		}
 	}
@@ -108,7 +109,7 @@ func (f *Flags) addDisks(l *loader) []Mapping {
 		}
 		s, err := parseStore(path)
 		if err == nil {
-			if s.size != 0 { // "ram:1GiB" beside files that --size is meant for
+			if s.size != 0 { // The size in "ram:1GiB" wins; --size is for the other paths.
 				d.Size = 0
 			}
 			err = d.setStore(s)

@@ -22,7 +22,7 @@ func parseBandwidth(text string) (Size, error) {
 	if fold(text) == noLimit {
 		return 0, nil
 	}
-	// Below this the largest command alone would take a host's whole timeout.
+	// At a lower rate, one command of the largest size would outlast a host's timeout.
 	const least = 128 << 10
 	text = strings.TrimSpace(text)
 	return atLeast(least)(strings.TrimSuffix(strings.TrimSuffix(text, "/s"), "/S"))

@@ -25,7 +25,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Identity names one life of a device. A device that is removed and added again
+// Identity names a device until it is removed. A device that is removed and added again
 // keeps its name and GUID but gets a new index.
 type Identity struct {
 	Name  string
@@ -141,7 +141,8 @@ func (d *Device) start() error {
 		d.limits.SRQ = int(attr.max_srq_wr)
 	}
 	var err error
-	if d.pd, err = C.ibv_alloc_pd(d.context); d.pd == nil {
+	d.pd, err = C.ibv_alloc_pd(d.context)
+	if d.pd == nil {
 		return fmt.Errorf("allocate protection domain: %w", cause(err))
 	}
 	return d.watchEvents()

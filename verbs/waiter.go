@@ -28,7 +28,8 @@ func (d *Device) NewWaiter(vector int) (*Waiter, error) {
 	}
 	w := &Waiter{device: d, channel: channel, vector: vector % d.limits.Vectors}
 	// Closing a queue withdraws its events, so a read can find none after all.
-	if err = unix.SetNonblock(int(channel.fd), true); err == nil {
+	err = unix.SetNonblock(int(channel.fd), true)
+	if err == nil {
 		w.sleeper, err = newSleeper(int(channel.fd))
 	}
 	if err != nil {

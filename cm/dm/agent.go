@@ -43,7 +43,7 @@ const (
 	firstRetry = time.Second
 	lastRetry  = 10 * time.Minute
 
-	blindScan = 10 * time.Second // where hotplug events cannot be had
+	blindScan = 10 * time.Second // the time between scans where hotplug events are not available
 )
 
 // An Agent answers Device Management queries on the machine's InfiniBand ports,
@@ -172,7 +172,7 @@ func (a *Agent) scan() (healthy bool) {
 	if uses := a.config.Load().UsesPort; uses != nil {
 		present = slices.DeleteFunc(present, func(p Port) bool { return !uses(p, a.machine.guid(p)) })
 	}
-	a.releaseAllBut(present) // first, since a renamed device still holds its class
+	a.releaseAllBut(present) // first, since a renamed device is still registered under its old name
 	healthy = true
 	for _, p := range present {
 		healthy = a.hold(p) && healthy

@@ -166,7 +166,8 @@ func TestHotplugPicksOutItsEvents(t *testing.T) {
 		_ = w.Close()
 		got := 0
 		watchHotplug(r, func() { got++ })
-		if _ = r.Close(); got != want {
+		_ = r.Close()
+		if got != want {
 			t.Errorf("%q caused %d scans", event, got)
 		}
 	}

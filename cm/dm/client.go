@@ -11,7 +11,7 @@ var errNoAnswer = errors.New("no answer")
 // out their timeouts together.
 const window = 16
 
-// patience is how long a query is pursued.
+// patience is how long to wait for a reply, and how often to ask.
 type patience struct {
 	timeout  time.Duration
 	attempts int

@@ -89,7 +89,7 @@ type sweep struct {
 	partitions []partition
 
 	targets  []Target
-	troubles []error // of single nodes, which do not end the sweep
+	troubles []error // failures of single nodes, which do not end the sweep
 }
 
 // A peer is an adapter's port as seen in one partition.
@@ -113,7 +113,8 @@ func (s *sweep) run(ctx context.Context, m machine) (err error) {
 	if err := s.readPort(m); err != nil {
 		return err
 	}
-	if s.conn, err = m.open(s.port, roleClient); err != nil {
+	s.conn, err = m.open(s.port, roleClient)
+	if err != nil {
 		return err
 	}
 	defer s.conn.close()
@@ -148,7 +149,8 @@ func (s *sweep) readPort(m machine) error {
 	if err := errors.Join(err1, err2, err3); err != nil {
 		return err
 	}
-	if s.partitions = m.partitions(s.port); len(s.partitions) == 0 {
+	s.partitions = m.partitions(s.port)
+	if len(s.partitions) == 0 {
 		return errors.New("the subnet manager has put the port in no partition")
 	}
 	s.lid = lid(own)
@@ -164,7 +166,8 @@ func (s *sweep) adapters() ([]node, error) {
 	}
 	nodes, whole, err := parseNodeTable(replies[0].mad)
 	if err != nil || !whole {
-		if nodes, err = s.nodesOneByOne(); err != nil {
+		nodes, err = s.nodesOneByOne()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -173,7 +176,8 @@ func (s *sweep) adapters() ([]node, error) {
 	return slices.CompactFunc(nodes, func(a, b node) bool { return a.portGUID == b.portGUID }), nil
 }
 
-// nodesOneByOne serves where tables do not arrive whole, for want of RMPP.
+// nodesOneByOne asks for each node by its LID. It is for ports without RMPP, the
+// protocol that carries a table longer than one datagram.
 func (s *sweep) nodesOneByOne() ([]node, error) {
 	replies, err := s.ask(s.limits.sa, query{s.sa, allSwitchesQuery()})
 	if err != nil {

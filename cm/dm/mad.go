@@ -73,7 +73,7 @@ func (s statusError) Error() string { return fmt.Sprintf("refused with MAD statu
 
 var errShort = errors.New("the reply is cut short")
 
-// header is the part that all MADs share.
+// header is the part that all management datagrams (MADs) share.
 type header struct {
 	baseVersion  uint8
 	class        class

@@ -48,7 +48,7 @@ const (
 	umadHeaderSize = C.sizeof_ib_user_mad_t
 	maxMessage     = 16 << 20 // a NodeRecord for every LID takes 5.5 MB
 
-	// How long a wait lasts at most where the wake descriptor cannot end it.
+	// The longest wait under a simulator, whose poll ignores the wake descriptor.
 	emulatedWait = 100 * time.Millisecond
 )
 
@@ -116,7 +116,8 @@ func openUmad(p Port, r role) (conn, error) {
 	}
 	c := &umadConn{fd: fd, wake: wake, agents: map[class]C.int{}}
 	var stat unix.Stat_t
-	if c.emulated = unix.Fstat(int(fd), &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR; !c.emulated {
+	c.emulated = unix.Fstat(int(fd), &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFCHR
+	if !c.emulated {
 		unix.CloseOnExec(int(fd))
 	}
 	if err := c.registerAs(r); err != nil {
@@ -189,7 +190,7 @@ func (c *umadConn) read(size int) (*packet, error) {
 	length := C.int(size)
 	switch rc := C.umad_recv(c.fd, unsafe.Pointer(umad), &length, 0); {
 	case rc == -C.ENOSPC && int(length) > size && length <= maxMessage:
-		return c.read(int(length)) // a reassembled table, which the kernel has kept
+		return c.read(int(length)) // too long for the buffer, so the kernel has kept it for a larger read
 	case rc == -C.EAGAIN || rc == -C.EINTR:
 		return nil, nil
 	case rc < 0:

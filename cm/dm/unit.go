@@ -5,7 +5,7 @@ import "fmt"
 // The Device Management half of a sweep.
 
 // askUnits finds the peers that are I/O units and records their targets. Most
-// adapters are none, and refuse the first query or stay silent.
+// adapters are not I/O units, and refuse the first query or stay silent.
 func (s *sweep) askUnits(peers []peer) error {
 	var queries []query
 	for _, p := range peers {

@@ -101,7 +101,8 @@ func TestARunningTargetFillsTheGaps(t *testing.T) {
 	if want := "0002c90300a1b2c3 [5000] ACME    IBLOCK:0A-x7 6abcdef0a700 LIO-ORG 3"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	if _, c = convert(t, fixture(t, "scst.conf"), Options{Sys: sys, GUID: 7, Port: 9}); c.Target.GUID != 7 || c.Target.Listen[0].Port() != 9 {
+	_, c = convert(t, fixture(t, "scst.conf"), Options{Sys: sys, GUID: 7, Port: 9})
+	if c.Target.GUID != 7 || c.Target.Listen[0].Port() != 9 {
 		t.Errorf("the operator's values lost: %+v", c.Target)
 	}
 	r, c = convert(t, fixture(t, "scst.conf"), Options{GUID: 0x0005ad0000000001})

@@ -87,7 +87,8 @@ func (l *Line) set(key, value string) (err error) {
 	case "src":
 		l.Src, err = parseSrc(value)
 	default:
-		if value, err = parseOption(key, value); err == nil {
+		value, err = parseOption(key, value)
+		if err == nil {
 			l.Options = strings.TrimPrefix(l.Options+","+key+"="+value, ",")
 		}
 	}
@@ -153,7 +154,8 @@ func parseDest(s string) (netip.AddrPort, error) {
 	if err != nil || a.Port() == 0 || !zoneName.MatchString(a.Addr().Zone()) {
 		return a, errors.New("want an IP address and a port, such as 192.0.2.1:5555 or [2001:db8::1]:5555")
 	}
-	if a = unmap(a); a.Addr().IsUnspecified() || a.Addr().IsMulticast() {
+	a = unmap(a)
+	if a.Addr().IsUnspecified() || a.Addr().IsMulticast() {
 		return a, errors.New("want one of the target's own addresses")
 	}
 	return a, nil

@@ -67,7 +67,8 @@ func (h *Host) choosePorts(line addtarget.Line) ([]port, error) {
 		if len(chosen) == 0 {
 			return nil, fmt.Errorf("this host has no port %q; it has %v", h.only, ports)
 		}
-		if ports = chosen; len(ports) == 1 {
+		ports = chosen
+		if len(ports) == 1 {
 			return ports, nil
 		}
 	}
@@ -77,8 +78,9 @@ func (h *Host) choosePorts(line addtarget.Line) ([]port, error) {
 	return h.routedPorts(ports, line)
 }
 
-// nativePorts can only rank: separate subnets often share the default prefix,
-// and just the kernel's path query tells which one has the target.
+// nativePorts orders the InfiniBand ports, but cannot choose one: separate subnets
+// often share the default prefix, and only the kernel's path query tells which
+// one has the target.
 func (h *Host) nativePorts(ports []port, line addtarget.Line) []port {
 	if slices.ContainsFunc(ports, port.isInfiniBand) {
 		ports = keep(ports, port.isInfiniBand)

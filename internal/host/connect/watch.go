@@ -92,7 +92,7 @@ func (h *Host) Watch(ctx context.Context, path string, log logrus.FieldLogger, n
 	}
 }
 
-// reread acts on the file once it has read the same twice, since a line that is
+// reread acts on the file only after two reads in a row agree, since a line that is
 // half written may well be valid. A file that yields nothing but an error leaves
 // the lines as they were.
 func (w *watcher) reread() {

@@ -17,7 +17,8 @@ func Login(ctx context.Context, dial Dialer, opts Options) (*Channel, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err = c.until(ctx, func() bool { return c.state == Connected }); err == nil {
+		err = c.until(ctx, func() bool { return c.state == Connected })
+		if err == nil {
 			return c, nil
 		}
 		c.Close()

@@ -101,7 +101,8 @@ func Dial(ctx context.Context, dial Dialer, opts Options) (*Channel, error) {
 	}
 	c.link = link
 	c.grant.Initiator = opts.portID(link)
-	if err = c.createQueues(); err == nil {
+	err = c.createQueues()
+	if err == nil {
 		err = link.Connect(opts.loginRequest(link))
 	}
 	if err != nil {
@@ -132,7 +133,8 @@ func (c *Channel) createQueues() error {
 		return err
 	}
 	c.cq = cq
-	if c.inbox, err = c.register(receives*receiveSize, srp.AccessMessages); err != nil {
+	c.inbox, err = c.register(receives*receiveSize, srp.AccessMessages)
+	if err != nil {
 		return err
 	}
 	c.qp, err = c.link.Prepare(srp.QPConfig{CQ: cq, Receives: receives, Sends: c.sendRoom, Depths: c.opts.Profile.Depths})
@@ -202,7 +204,7 @@ func (c *Channel) handleEvent(event srp.Event) {
 	case srp.EventRejected:
 		c.end(rejection(event))
 	case srp.EventDisconnected, srp.EventDeviceLost, srp.EventPortDown, srp.EventQueueFailed:
-		c.drain() // The target's last words may explain it.
+		c.drain() // A logout that the target sent first may give the reason.
 		if event.Err != nil {
 			c.end(fmt.Errorf("%w: %w", ErrDisconnected, event.Err))
 		} else {

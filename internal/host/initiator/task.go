@@ -77,7 +77,7 @@ const (
 	Pending
 	// Answered tasks got a response.
 	Answered
-	// Aborted commands had none when task management for them was answered.
+	// Aborted commands had no response yet when the request to abort them was answered.
 	Aborted
 	// Forgotten commands were dropped by a LocalReset. The target may yet use
 	// their memory.

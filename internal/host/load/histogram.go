@@ -29,11 +29,13 @@ func (h *histogram) merge(other *histogram) {
 	h.count, h.sum, h.worst = h.count+other.count, h.sum+other.sum, max(h.worst, other.worst)
 }
 
-// quantile is the top of the bucket by which that share of the durations is reached.
+// quantile returns the duration that this share of all durations does not exceed,
+// rounded up to the end of its bucket.
 func (h *histogram) quantile(share float64) time.Duration {
 	left := int64(math.Ceil(share * float64(h.count)))
 	for i, n := range &h.buckets {
-		if left -= n; left <= 0 {
+		left -= n
+		if left <= 0 {
 			shift := max(i>>stepBits-1, 0)
 			return min(time.Duration(i-shift<<stepBits+1)<<shift-1, h.worst)
 		}

@@ -115,7 +115,8 @@ func Run(ctx context.Context, opts Options) (*Report, error) {
 	}
 	streams := make([]*stream, len(channels))
 	for i, c := range channels {
-		if streams[i], err = newStream(c, &opts.Job, capacity, i); err != nil {
+		streams[i], err = newStream(c, &opts.Job, capacity, i)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -138,7 +139,8 @@ func (j *Job) survey(ctx context.Context, c *initiator.Channel) (capacity initia
 	if !slices.Contains(numbers, j.LUN) {
 		return capacity, fmt.Errorf("the target shows this host only %v; choose one with --lun", numbers)
 	}
-	if err = c.Ready(ctx, initiator.LUN(j.LUN)); err == nil {
+	err = c.Ready(ctx, initiator.LUN(j.LUN))
+	if err == nil {
 		capacity, err = c.Capacity(ctx, initiator.LUN(j.LUN))
 	}
 	switch {
@@ -160,7 +162,8 @@ func (o *Options) drive(ctx context.Context, streams []*stream) (*Report, error)
 	var wg sync.WaitGroup
 	for i, s := range streams {
 		wg.Go(func() {
-			if errs[i] = s.run(running); errs[i] != nil {
+			errs[i] = s.run(running)
+			if errs[i] != nil {
 				stop()
 			}
 		})

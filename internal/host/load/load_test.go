@@ -49,13 +49,15 @@ func TestFiguresMatchWhatTheStoreSaw(t *testing.T) {
 	srptest.Each(t, srptest.Config{}, func(r *srptest.Rig) {
 		opts, reads, lines := paced(r), 0, 0
 		r.Stores[0].Hold(func(q *backing.Request) bool {
-			if reads++; q.Op != backing.OpRead || len(q.Data) != 4096 {
+			reads++
+			if q.Op != backing.OpRead || len(q.Data) != 4096 {
 				r.Errorf("the store got operation %d of %d bytes", q.Op, len(q.Data))
 			}
 			return false
 		})
 		opts.Progress = func(elapsed time.Duration, rate load.Rate) {
-			if lines++; elapsed != time.Duration(lines)*time.Second || !near(rate.IOPS, iops) {
+			lines++
+			if elapsed != time.Duration(lines)*time.Second || !near(rate.IOPS, iops) {
 				r.Errorf("progress %d is %s after %s", lines, rate, elapsed)
 			}
 		}

@@ -18,7 +18,7 @@ type stream struct {
 	job     *Job
 
 	diskBlock int    // bytes
-	places    uint64 // the commands that fit on the disk
+	places    uint64 // how many transfers of the job's size fit on the disk
 	next      uint64 // the place of the next sequential command
 
 	idle []*initiator.Task

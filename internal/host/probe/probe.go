@@ -15,7 +15,7 @@ import (
 	"github.com/srptd/srptd/srp/wire"
 )
 
-// ownExtension is "srptdprb", the initiator_ext of a probe that stands aside.
+// ownExtension is "srptdprb", the initiator_ext of a probe that must not share the kernel's port ID.
 const ownExtension = 0x7372707464707262
 
 // Options describe one probe.
@@ -137,7 +137,7 @@ func describe(ctx context.Context, channel *initiator.Channel, lun wire.LUN, wit
 		described.Problem = err.Error()
 		return described, true
 	}
-	if identity.Peripheral&deviceType == noDevice { // LUN 0 may be listed only to be asked for the list.
+	if identity.Peripheral&deviceType == noDevice { // A target may list LUN 0 without a disk, so that it can answer REPORT LUNS there.
 		return described, false
 	}
 	described.Vendor, described.Model = identity.Vendor, identity.Product
@@ -147,7 +147,8 @@ func describe(ctx context.Context, channel *initiator.Channel, lun wire.LUN, wit
 		described.Problem = fmt.Sprintf("not a disk (device type 0x%02x)", kind)
 	case withSize:
 		capacity, err := channel.Capacity(ctx, lun)
-		if described.Blocks, described.BlockSize = capacity.Blocks, capacity.BlockSize; err != nil {
+		described.Blocks, described.BlockSize = capacity.Blocks, capacity.BlockSize
+		if err != nil {
 			described.Problem = err.Error()
 		}
 	}

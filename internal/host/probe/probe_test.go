@@ -51,7 +51,8 @@ func TestOptionsOfTheLineAndRefusals(t *testing.T) {
 			r.Errorf("the options were not applied:\n%s", report.Text())
 		}
 		opts.Line.IOCGUID++
-		if report, err = probe.Run(r.Ctx(), opts); err == nil || report.Rejected.Code != uint32(wire.RejectNexus) || !strings.Contains(report.Text(), "ioc_guid are not") {
+		report, err = probe.Run(r.Ctx(), opts)
+		if err == nil || report.Rejected.Code != uint32(wire.RejectNexus) || !strings.Contains(report.Text(), "ioc_guid are not") {
 			r.Errorf("%v:\n%s", err, report.Text())
 		}
 	})

@@ -44,7 +44,7 @@ type Grant struct {
 	Terms
 	Credits     int    `json:"credits"`
 	MaxResponse uint32 `json:"max_response_bytes"`
-	// QueueDepth and MaxTransfer are what this kind of host makes of the grant.
+	// QueueDepth and MaxTransfer are the limits that this kind of host derives from the response.
 	QueueDepth  int `json:"queue_depth"`
 	MaxTransfer int `json:"max_transfer_bytes"`
 }
