@@ -206,14 +206,16 @@ func (c ListenConfig) endpoints(listener cm.Address, ports []Port, pkeys map[net
 		at := Endpoint{Device: port.Device.Name, Port: port.Number, Link: port.Link}
 		if listener.Native() {
 			for _, key := range partitions(port.PKeys) {
-				if at.Service = (Service{GID: port.GID, PKey: key, ID: listener.ServiceID}); c.admit(port, key, true) == nil {
+				at.Service = Service{GID: port.GID, PKey: key, ID: listener.ServiceID}
+				if c.admit(port, key, true) == nil {
 					list = append(list, at)
 				}
 			}
 			continue
 		}
 		for _, addr := range port.Addrs {
-			if at.Addr = netip.AddrPortFrom(addr, listener.IP.Port()); covers(ip, addr) && c.admit(port, pkeys[addr], false) == nil {
+			at.Addr = netip.AddrPortFrom(addr, listener.IP.Port())
+			if covers(ip, addr) && c.admit(port, pkeys[addr], false) == nil {
 				list = append(list, at)
 			}
 		}

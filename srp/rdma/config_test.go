@@ -130,7 +130,8 @@ func TestReaddressed(t *testing.T) {
 		"GID 0 of RoCE":      {func(_, now *Port) { now.Link, now.GID[0] = srp.RoCE, 1 }, false},
 	} {
 		before, now := before, before
-		if c.change(&before, &now); readdressed(before, now) != c.want {
+		c.change(&before, &now)
+		if readdressed(before, now) != c.want {
 			t.Errorf("%s: want %v", name, c.want)
 		}
 	}

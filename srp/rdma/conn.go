@@ -89,7 +89,7 @@ func (e *end) onEnding(event cm.Event) {
 
 func (e *end) disconnect() {
 	_ = e.withPair(func(qp *verbs.QP) error {
-		// In this order iWARP closes its stream in good order, and the peer sees no error.
+		// In this order iWARP closes its TCP stream cleanly, and the peer sees no error.
 		e.id.Disconnect()
 		qp.Flush()
 		return nil

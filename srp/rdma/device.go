@@ -31,7 +31,8 @@ func openDevice(id verbs.Identity, deliver func(srp.Event), changed func()) (*de
 	raiseLockLimit()
 	d := &device{deliver: deliver, changed: changed, announced: make(chan struct{})}
 	var err error
-	if d.verbs, err = cm.OpenDevice(id, d.onEvent); err != nil {
+	d.verbs, err = cm.OpenDevice(id, d.onEvent)
+	if err != nil {
 		return nil, err
 	}
 	return d, nil
@@ -74,8 +75,9 @@ func (d *device) lose(err error) {
 func (d *device) Info() srp.DeviceInfo {
 	id, limits := d.verbs.Identity(), d.verbs.Limits()
 	if d.verbs.IWARP() {
-		// There a message that finds no buffer ends its connection, so hosts must not depend on
-		// each other's. And cxgb4's SRQ takes no buffer back while an earlier one is missing.
+		// Use no SRQ on iWARP. A message that finds no buffer ends its connection there, so a host
+		// that took others' buffers would cut them off. Also, cxgb4's SRQ takes no buffer back
+		// while an earlier one is missing.
 		limits.SRQ = 0
 	}
 	return srp.DeviceInfo{

@@ -50,7 +50,8 @@ func dial(ctx context.Context, to cm.Address, deliver func(srp.Event)) (*Link, e
 		return nil, err
 	}
 	l := &Link{channel: channel, native: to.Native()}
-	if err = l.resolve(ctx, to); err == nil {
+	err = l.resolve(ctx, to)
+	if err == nil {
 		err = l.attach(deliver)
 	}
 	if err != nil {
@@ -81,7 +82,8 @@ func (l *Link) resolve(ctx context.Context, to cm.Address) (err error) {
 
 func (l *Link) attach(deliver func(srp.Event)) (err error) {
 	route := l.id.Route()
-	if l.device, err = openDevice(route.Device, deliver, func() {}); err != nil {
+	l.device, err = openDevice(route.Device, deliver, func() {})
+	if err != nil {
 		return err
 	}
 	close(l.device.announced)

@@ -37,10 +37,11 @@ func (f *Fabric) Listen(cfg ListenConfig) error {
 	}
 	f.stopped = false
 	portsChanged := f.surveyLocked()
-	if err = f.addListenersLocked(cfg); err == nil {
+	err = f.addListenersLocked(cfg)
+	if err == nil {
 		f.config = cfg
 	}
-	f.keepListenersLocked() // drops what is left of the configuration that lost
+	f.keepListenersLocked() // Close the listeners of whichever configuration, old or new, is not in force.
 	f.publishLocked(portsChanged)
 	if err != nil {
 		return err
@@ -197,7 +198,7 @@ func (f *Fabric) onListenerEventLocked(addr cm.Address, id *cm.ID, event cm.Even
 func (f *Fabric) takeRequestLocked(event cm.Event, native bool) error {
 	route := event.Request.Route()
 	if f.adapterLocked(route.Device) == nil {
-		f.scanLocked() // the kernel listens on a new device before we hear of it
+		f.scanLocked() // The request may have come through a new device, on which the kernel listens before we hear of it.
 	}
 	a := f.adapterLocked(route.Device)
 	if a == nil || !a.usable() {

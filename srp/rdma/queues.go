@@ -19,7 +19,8 @@ type waiter struct {
 func (w *waiter) NewCQ(entries int) (srp.CQ, error) {
 	q := &completionQueue{device: w.device}
 	var err error
-	if q.CQ, err = w.Waiter.NewCQ(entries, func(event verbs.Event) { q.report(event.Err) }); err != nil {
+	q.CQ, err = w.Waiter.NewCQ(entries, func(event verbs.Event) { q.report(event.Err) })
+	if err != nil {
 		return nil, err
 	}
 	return q, nil
@@ -51,7 +52,8 @@ func (q *completionQueue) Poll(into []srp.Completion) int {
 				ID: srp.WorkID(c.ID), QP: srp.QPNumber(c.QP), Length: c.Length, Status: srp.WorkStatus(c.Status),
 			}
 		}
-		if total += n; n < batchSize || total == len(into) {
+		total += n
+		if n < batchSize || total == len(into) {
 			break
 		}
 	}
@@ -113,7 +115,8 @@ func (d *device) newQueuePair(cfg srp.QPConfig, handle func(verbs.Event)) (*queu
 		return nil, errForeignQueue
 	}
 	var err error
-	if q.verbs, err = d.verbs.NewQP(want, handle); err != nil {
+	q.verbs, err = d.verbs.NewQP(want, handle)
+	if err != nil {
 		return nil, err
 	}
 	return q, nil

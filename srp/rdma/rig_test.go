@@ -213,7 +213,8 @@ func newSide(t testing.TB, device srp.Device, access srp.Access, shared bool) *s
 
 func (s *side) prepare(prepare func(srp.QPConfig) (srp.QP, error), depths srp.Depths) (err error) {
 	s.qp, err = prepare(srp.QPConfig{CQ: s.cq, SRQ: s.srq, Receives: queueSize, Sends: queueSize, Depths: depths})
-	if s.receives = s.qp; s.srq != nil {
+	s.receives = s.qp
+	if s.srq != nil {
 		s.receives = s.srq
 	}
 	return err
@@ -227,7 +228,8 @@ func (s *side) span(offset, length int) srp.Span {
 func (s *side) reap(count int) []srp.Completion {
 	for n := s.cq.Poll(s.polled[:count]); n < count; n += s.cq.Poll(s.polled[n:count]) {
 		s.cq.Arm()
-		if n += s.cq.Poll(s.polled[n:count]); n < count {
+		n += s.cq.Poll(s.polled[n:count])
+		if n < count {
 			s.waiter.Wait(-1, -time.Second)
 		}
 	}

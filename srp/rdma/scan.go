@@ -47,7 +47,8 @@ func (f *Fabric) scanLocked() {
 		return
 	}
 	if text := f.problemLocked(); text != f.logged {
-		if f.logged = text; text != "" {
+		f.logged = text
+		if text != "" {
 			f.log.Warn(text)
 		} else {
 			f.log.Info("the fabric is ready")
@@ -67,7 +68,8 @@ func (f *Fabric) surveyLocked() bool {
 	f.deviceErr = f.scanDevicesLocked()
 	if f.channel == nil && slices.ContainsFunc(f.adapters, (*adapter).usable) {
 		var err error
-		if f.channel, err = cm.OpenChannel(); err != nil {
+		f.channel, err = cm.OpenChannel()
+		if err != nil {
 			f.deviceErr = err
 		}
 	}

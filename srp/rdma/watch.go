@@ -31,7 +31,8 @@ type watcher struct {
 func newWatcher(log logrus.FieldLogger) *watcher {
 	w := &watcher{poked: make(chan struct{}, 1), done: make(chan struct{})}
 	var err error
-	if w.unsubscribe, err = cm.Notify(w.poke); err != nil {
+	w.unsubscribe, err = cm.Notify(w.poke)
+	if err != nil {
 		log.WithError(err).Warnf("changes of devices and addresses may take %s to be noticed: allow AF_NETLINK sockets", lastPause)
 	}
 	return w

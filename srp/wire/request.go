@@ -78,7 +78,8 @@ func (c *Command) Decode(iu []byte, immediateOffset int) error {
 	if err != nil {
 		return err
 	}
-	if rest, err = c.In.decode(rest, in, iu[7], inErrors); err != nil {
+	rest, err = c.In.decode(rest, in, iu[7], inErrors)
+	if err != nil {
 		return err
 	}
 	if out == FormatImmediate {

@@ -190,7 +190,8 @@ func TestPowerCutKeepsWhatWasPromised(t *testing.T) {
 			r := write(at, n, value)
 			r.Op = rapid.SampledFrom([]backing.Op{backing.OpWrite, backing.OpDiscard, backing.OpZero, backing.OpFlush}).Draw(t, "op")
 			r.Length, r.Durable = int64(n*block), rapid.IntRange(0, 5).Draw(t, "durable") == 3
-			if g.must(g.do(r)); r.Op == backing.OpFlush {
+			g.must(g.do(r))
+			if r.Op == backing.OpFlush {
 				settle(history)
 				continue
 			}

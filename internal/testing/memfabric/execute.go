@@ -111,7 +111,8 @@ func (q *qp) notReady(peer *qp) srp.WorkStatus {
 	if q.starved {
 		return notYet
 	}
-	if q.d.f.stats.NotReady++; q.end.conn != nil {
+	q.d.f.stats.NotReady++
+	if q.end.conn != nil {
 		q.d.f.stats.HostNotReady++
 	}
 	switch {

@@ -160,7 +160,8 @@ func (l *link) Connect(private []byte) error {
 		room, request.Source = roomRequestIP, l.path.host.cfg.IP
 	}
 	var err error
-	if request.Private, err = l.pad(private, room); err != nil {
+	request.Private, err = l.pad(private, room)
+	if err != nil {
 		return err
 	}
 	if !l.path.open() || target.closed {

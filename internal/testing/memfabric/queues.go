@@ -122,7 +122,8 @@ func (c *cq) discard(q *qp) {
 func (c *cq) Arm() {
 	c.d.f.mu.Lock()
 	defer c.d.f.mu.Unlock()
-	if c.armed = c.open(); c.owesNotice && c.entries.len() == 0 {
+	c.armed = c.open()
+	if c.owesNotice && c.entries.len() == 0 {
 		c.armed, c.owesNotice = false, false
 		c.waiter.notify()
 	}

@@ -110,7 +110,8 @@ func (w *waiter) poll(fd int, timeout time.Duration) {
 	if len(w.woken) == 0 {
 		w.fds = [2]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}, {Fd: int32(w.eventfd), Events: unix.POLLIN}}
 		limit := &w.limit
-		if *limit = unix.NsecToTimespec(int64(timeout)); timeout < 0 {
+		*limit = unix.NsecToTimespec(int64(timeout))
+		if timeout < 0 {
 			limit = nil
 		}
 		_, _ = unix.Ppoll(w.fds[:], limit, nil) // An interrupted wait is an early return.
@@ -136,7 +137,8 @@ func (w *waiter) setPolling(on bool) {
 		}
 		w.eventfd = fd
 	}
-	if w.polling = on; !on {
+	w.polling = on
+	if !on {
 		_, _ = unix.Read(w.eventfd, w.count[:]) // It is empty unless Wake ran.
 	}
 }

@@ -189,7 +189,8 @@ func TestSeedDecidesEverything(t *testing.T) {
 	distinct := map[string]bool{}
 	for seed := range uint64(50) {
 		log := history(seed)
-		if distinct[log] = true; log != history(seed) {
+		distinct[log] = true
+		if log != history(seed) {
 			t.Fatalf("seed %d does not repeat", seed)
 		}
 	}
