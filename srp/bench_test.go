@@ -107,7 +107,8 @@ func (d *driver) login(channels int) {
 		conn := &instantConn{device: d.device, host: uint64(1 + d.logins/4), number: srp.QPNumber(d.logins)}
 		d.logins++
 		d.target.Deliver(srp.Event{Kind: srp.EventConnect, Conn: conn})
-		if d.settle(); !conn.accepted {
+		d.settle()
+		if !conn.accepted {
 			d.tb.Fatal("the login failed")
 		}
 	}
@@ -191,7 +192,8 @@ func (f *feeder) exchange(n int) error {
 			binary.BigEndian.PutUint64(header[8:], uint64(sent))
 			binary.BigEndian.PutUint32(header[34:], uint32(sent)*7919*(loadSize/block)%loadBlocks)
 			f.conns[turn].arrive(header, len(f.iu))
-			if turn++; turn == len(f.conns) {
+			turn++
+			if turn == len(f.conns) {
 				turn = 0
 			}
 		}

@@ -31,7 +31,8 @@ func FuzzRequest(f *testing.F) {
 		srptest.Run(t, memfabric.Mthca(), onePoller, func(r *rig) {
 			c, bystander := login(r), login(r)
 			task := start(r, c, q)
-			if r.Settle(); c.Poll() != task {
+			r.Settle()
+			if c.Poll() != task {
 				r.Fatal("the request was ignored")
 			}
 			c.Close()

@@ -84,7 +84,8 @@ func hold(r *rig, c *session, q request) *initiator.Task {
 	rule := r.Stores[initiator.LUNNumber(q.LUN)].Hold(faultstore.Any)
 	defer rule.Remove()
 	task := start(r, c, q)
-	if r.Settle(); rule.Hits() != 1 {
+	r.Settle()
+	if rule.Hits() != 1 {
 		r.Fatalf("%d requests reached the store", rule.Hits())
 	}
 	return task

@@ -182,7 +182,8 @@ func TestAccessRules(t *testing.T) {
 					})
 				}
 				r.SetPolicy(policy)
-				if c.host.GUID = guid; !c.host.IP.IsValid() {
+				c.host.GUID = guid
+				if !c.host.IP.IsValid() {
 					c.host.IP = ip
 				}
 				host := r.Fabric.NewHost(c.host)

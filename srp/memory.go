@@ -3,6 +3,8 @@ package srp
 import (
 	"fmt"
 	"sync/atomic"
+
+	"github.com/srptd/srptd/srp/internal/pages"
 )
 
 // memoryBudget holds all registered memory to one limit. Any goroutine may use it.
@@ -11,7 +13,7 @@ type memoryBudget struct {
 	used  atomic.Int64
 }
 
-// memory is a whole region.
+// memory is a whole registered region.
 type memory struct {
 	window
 	region Region
@@ -55,14 +57,10 @@ func (w *window) span(offset, length int) Span {
 	return Span{Addr: w.addr + uint64(offset), Length: uint32(length), Key: w.key}
 }
 
-// halving calls create with n, n/2, … down to least, until it succeeds, because
-// devices refuse sizes below those that they advertise. It returns the size.
-func halving(n, least int, create func(int) error) (int, error) {
-	for {
-		err := create(n)
-		if err == nil || n <= least {
-			return n, err
-		}
-		n = max(n/2, least)
-	}
+// maxPool is the most memory for the data buffers of one poller.
+const maxPool = 256 << 20
+
+// poolLimit leaves half of the memory for receive buffers, so that busy hosts cannot keep others out.
+func (t *Target) poolLimit() int {
+	return max(min(maxPool, t.opts.MemoryLimit/2/t.opts.Pollers), pages.SlabSize)
 }

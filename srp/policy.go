@@ -2,9 +2,6 @@ package srp
 
 import (
 	"cmp"
-	"errors"
-	"slices"
-	"sync/atomic"
 
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp/wire"
@@ -74,76 +71,19 @@ func (policy *Policy) Matcher() func(Peer) *Host {
 	}
 }
 
-var (
-	errAccessLost = errors.New("the host is no longer allowed")
-	errOperator   = errors.New("the operator disconnected it, or a shared disk was lost")
-)
-
 // SetPolicy replaces the policy; until the first call nobody gets in. Hosts that
 // lose access are dropped, and the others get their new LUN maps. Once no command
 // can reach a disk against the new policy or an earlier one, done is called.
 func (t *Target) SetPolicy(policy Policy, done func()) {
 	policy.applyDefaults()
 	policy.index = indexHosts(policy.Hosts)
-	t.mail.post(func() {
-		t.policy = &policy
-		change := &policyChange{done: done}
-		t.changes = append(t.changes, change)
-		change.waits.Store(int32(len(t.nexuses.all)) + 1)
-		finish := func() {
-			if change.waits.Add(-1) == 0 {
-				t.mail.post(t.reportChanges)
-			}
-		}
-		for _, n := range slices.Clone(t.nexuses.all) {
-			t.review(n, finish)
-		}
-		t.dropCounters()
-		finish()
-	})
-}
-
-// policyChange is a call of SetPolicy that has not been reported done.
-type policyChange struct {
-	waits atomic.Int32 // nexuses whose revoked commands may still reach a disk
-	done  func()
-}
-
-// reportChanges keeps the changes in order. One that revokes nothing new may
-// still forbid a write that an earlier one is waiting for.
-func (t *Target) reportChanges() {
-	for len(t.changes) > 0 && t.changes[0].waits.Load() == 0 {
-		t.changes[0].done()
-		t.changes = slices.Delete(t.changes, 0, 1)
-	}
-}
-
-// review holds a nexus to the current policy. Its entry may have been renamed.
-func (t *Target) review(n *nexus, done func()) {
-	var host *Host
-	allowed := func(p Peer) bool {
-		found, _ := t.policy.hostFor(p)
-		host = cmp.Or(host, found)
-		return found != nil && found == host
-	}
-	for _, c := range n.connections {
-		if c.state < connEnding && !allowed(c.peer) {
-			t.end(c, logout(wire.LogoutUnspecified, errAccessLost))
-		}
-	}
-	if host == nil && !allowed(n.peer) {
-		t.forget(n, done)
-		return
-	}
-	n.host = host.Name
-	n.scsi.SetHost(host.Name)
-	n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), done)
+	t.mail.Post(func() { t.changePolicy(&policy, done) })
 }
 
 // Disconnect ends the channels that match accepts, and tells done their number.
 // Their hosts are free to log in again. Both functions run on the control loop.
 func (t *Target) Disconnect(match func(host string, peer Peer) bool, done func(channels int)) {
-	t.mail.post(func() {
+	t.mail.Post(func() {
 		done(t.endAll(logout(wire.LogoutUnspecified, errOperator), func(c *connection) bool { return match(c.nexus.host, c.peer) }))
 	})
 }

@@ -53,7 +53,8 @@ func (c *crowd) allAtOnce() {
 	for _, q := range []request{write(0, 0, 8*block), read(0, 0, 8*block)} {
 		ctx, buffers := c.Ctx(), make([][]byte, len(tasks))
 		for i, channel := range c.channels {
-			if buffers[i] = data(i); q.Direction == initiator.DataIn {
+			buffers[i] = data(i)
+			if q.Direction == initiator.DataIn {
 				clear(buffers[i])
 			}
 			var err error
@@ -95,7 +96,8 @@ func TestThousandChannelsAndDisks(t *testing.T) {
 			c.logOut()
 		})
 	}
-	if t.Logf("registered bytes: %v", memory); memory[1000] > min(10*memory[100], limit) {
+	t.Logf("registered bytes: %v", memory)
+	if memory[1000] > min(10*memory[100], limit) {
 		t.Errorf("1,000 channels take %d bytes and 100 take %d; the limit is %d", memory[1000], memory[100], limit)
 	}
 }

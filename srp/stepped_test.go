@@ -104,7 +104,8 @@ func TestPatrolSparesALoginThatIsNotYetAccepted(t *testing.T) {
 	}
 	s.run()
 	s.must(s.fabric.Violations())
-	if c.Poll(); c.State() != initiator.Connected {
+	c.Poll()
+	if c.State() != initiator.Connected {
 		t.Errorf("the login failed: %v", c.Err())
 	}
 }

@@ -1,19 +1,13 @@
-// Package srp is an SRP target: logins, nexuses, channels, credits and data
-// transfer, between a fabric and a SCSI device server.
-//
-// A control loop handles logins and everything else that may call into a driver
-// and wait. Pollers run the commands. They share no state, and talk by mailbox.
 package srp
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/srptd/srptd/internal/fifo"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp/wire"
 )
@@ -59,9 +53,12 @@ const (
 // are called from any goroutine and must not block; after Shutdown has finished
 // they are never called.
 type Target struct {
-	opts   Options
-	epoch  time.Time
-	mail   mailbox
+	// These do not change after New.
+	opts  Options
+	epoch time.Time
+
+	// Any goroutine may use these.
+	mail   fifo.Calls
 	memory memoryBudget
 
 	// The rest belongs to the control loop.
@@ -76,8 +73,8 @@ type Target struct {
 	patrolling  bool
 	peers       peerLimits
 	refusals    []*Refusal
-	history     counters // of logins, and of pollers that have stopped
-	counted     counted
+	history     counters // the logins, and what pollers counted before they ended
+	counted     policyNames
 	onShutdown  []func()
 	finished    bool
 }
@@ -94,7 +91,7 @@ func New(opts Options) *Target {
 	t.policy.applyDefaults()
 	t.memory.limit = int64(opts.MemoryLimit)
 	bell := make(chan struct{}, 1)
-	t.mail.wake = func() {
+	t.mail.Wake = func() {
 		select {
 		case bell <- struct{}{}:
 		default:
@@ -108,95 +105,13 @@ func New(opts Options) *Target {
 	return t
 }
 
-func (t *Target) run(bell <-chan struct{}) {
-	for t.step() != Finished {
-		var alarm <-chan time.Time
-		if due, ok := t.timers.next(); ok {
-			alarm = time.After(due - t.opts.Clock())
-		}
-		select {
-		case <-bell:
-		case <-alarm:
-		}
-	}
-}
-
-func (t *Target) step() Progress {
-	worked := t.mail.read()
-	worked = t.timers.fire(t.opts.Clock()) || worked
-	if t.onShutdown != nil && len(t.devices) == 0 && !t.finished {
-		t.reportChanges()
-		t.finished = true
-		for _, done := range t.onShutdown {
-			done()
-		}
-	}
-	switch {
-	case t.finished:
-		return Finished
-	case worked:
-		return Worked
-	}
-	return Idle
-}
-
-func (t *Target) after(delay time.Duration, f func()) { t.timers.add(t.opts.Clock()+delay, f) }
-
-func (t *Target) now() time.Time { return t.epoch.Add(t.opts.Clock()) }
-
 // Deliver takes an event from the fabric.
-func (t *Target) Deliver(e Event) { t.mail.post(func() { t.handle(e) }) }
-
-var (
-	errHostLeft = errors.New("the host disconnected")
-	errPortDown = errors.New("the port went down")
-	errShutdown = errors.New("the target is stopping")
-)
-
-func (t *Target) handle(e Event) {
-	c := t.connections[e.Conn]
-	switch e.Kind {
-	case EventDeviceAdded:
-		t.addDevice(e.Device)
-	case EventDeviceLost:
-		if d := t.deviceOf(e.Device); d != nil {
-			t.retire(d, ending{cause: explain("the device was lost", e.Err)})
-		}
-	case EventPortDown:
-		t.endAll(ending{cause: errPortDown}, func(c *connection) bool {
-			return c.request.Device == e.Device && c.request.Port == e.Port
-		})
-	case EventQueueFailed:
-		t.queueFailed(e)
-	case EventConnect:
-		t.login(e.Conn)
-	case EventDisconnected:
-		if c != nil {
-			t.end(c, ending{cause: cmp.Or(e.Err, errHostLeft)})
-		}
-	case EventLastReceive:
-		if c != nil {
-			c.lastReceive = true
-			t.advance(c)
-		}
-	case EventEstablished, EventRejected: // The queue pair is ready before the accept.
-	}
-}
-
-func explain(what string, cause error) error {
-	if cause == nil {
-		return errors.New(what)
-	}
-	return fmt.Errorf("%s: %w", what, cause)
-}
+func (t *Target) Deliver(e Event) { t.mail.Post(func() { t.handle(e) }) }
 
 // Shutdown logs every host out, waits for the adapters and the stores, closes
 // the devices and calls done. Stop the fabric's listeners first.
-func (t *Target) Shutdown(done func()) {
-	t.mail.post(func() {
-		t.onShutdown = append(t.onShutdown, done)
-		for _, d := range slices.Clone(t.devices) {
-			t.retire(d, logout(wire.LogoutUnspecified, errShutdown))
-		}
-	})
+func (t *Target) Shutdown(done func()) { t.mail.Post(func() { t.beginShutdown(done) }) }
+
+func without[T comparable](list []T, item T) []T {
+	return slices.DeleteFunc(list, func(other T) bool { return other == item })
 }

@@ -71,7 +71,8 @@ func (l *limited) rates(then func(), demands ...demand) []load.Rate {
 		})
 		synctest.Wait() // Logins that do not overlap spread each host over the pollers.
 	}
-	if time.Sleep(time.Second); then != nil {
+	time.Sleep(time.Second)
+	if then != nil {
 		then()
 	}
 	wg.Wait()
@@ -98,7 +99,8 @@ func (l *limited) queue(c *session, n int) (tasks []*initiator.Task) {
 func (l *limited) wantWithin(limit time.Duration, what string, f func()) {
 	l.Helper()
 	begin := time.Now()
-	if f(); time.Since(begin) > limit {
+	f()
+	if time.Since(begin) > limit {
 		l.Errorf("%s took %s, want at most %s", what, time.Since(begin), limit)
 	}
 }

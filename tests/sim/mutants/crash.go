@@ -59,7 +59,7 @@ var crashMutants = []mutant{
 	},
 	{
 		name: "a dropped host loses its LUNs before its channels", test: "TestHostThatLosesAccessSeesNoMissingLUN",
-		file: "srp/nexus.go", old: "c.state < connStopped", new: "false",
+		file: "srp/control_nexus.go", old: "c.state < connStopped", new: "false",
 	},
 	{
 		name: "soak: a failed write is reported as good", command: soak, says: `lost write.*`,

@@ -3,23 +3,23 @@ package main
 var mutants = []mutant{
 	{
 		name: "no read-depth clamp", checker: "login",
-		file: "srp/login.go", old: "clampDepths(c.request.Asked, allowed)", new: "c.request.Asked",
+		file: "srp/control_login.go", old: "clampDepths(c.request.Asked, allowed)", new: "c.request.Asked",
 	},
 	{
 		name: "no sweep before a queue pair is destroyed", test: "TestBacklogOfAnEndedChannelKeepsItsBuffers",
-		file: "srp/connection.go", old: "p.sweep(c.shard)", new: "",
+		file: "srp/control_connection.go", old: "p.sweep(c.queues)", new: "",
 	},
 	{
 		name: "a login is probed before its accept", test: "TestPatrolSparesALoginThatIsNotYetAccepted",
-		file: "srp/connection.go", old: "if c.state == connOpen {", new: "if c.state <= connOpen {",
+		file: "srp/control_connection.go", old: "if c.state == connOpen {", new: "if c.state <= connOpen {",
 	},
 	{
 		name: "the first logins take all the memory", test: "TestThousandChannelsAndDisks",
-		file: "srp/shard.go", old: "return errUnfairShare", new: "",
+		file: "srp/control_reserve.go", old: "return errUnfairShare", new: "",
 	},
 	{
 		name: "a poller does not arm again", test: "TestEveryDescriptorForm",
-		file: "srp/poller.go", old: "s.armed = false", new: "_ = s",
+		file: "srp/poller_loop.go", old: "s.armed = false", new: "_ = s",
 	},
 	{
 		name: "a command is answered after its abort", checker: "once",
@@ -35,11 +35,11 @@ var mutants = []mutant{
 	},
 	{
 		name: "a new policy does not wait for the one before", checker: "fence",
-		file: "srp/policy.go", old: "t.changes = append(t.changes, change)", new: "t.changes = slices.Insert(t.changes, 0, change)",
+		file: "srp/control_policy.go", old: "t.changes = append(t.changes, change)", new: "t.changes = slices.Insert(t.changes, 0, change)",
 	},
 	{
 		name: "a new policy does not wait for the stores", checker: "fence",
-		file: "srp/policy.go", old: "n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), done)", new: "n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), func() {}); done()",
+		file: "srp/control_policy.go", old: "n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), done)", new: "n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), func() {}); done()",
 	},
 	{
 		name: "a dead channel's writes hold nothing back", checker: "overtake",
@@ -47,11 +47,11 @@ var mutants = []mutant{
 	},
 	{
 		name: "a login does not wait for the channel that it replaces", checker: "overtake",
-		file: "srp/connection.go", old: "return c.state == connEnding", new: "return false",
+		file: "srp/control_connection.go", old: "return c.state == connEnding", new: "return false",
 	},
 	{
 		name: "ORDERED is taken for SIMPLE", checker: "order",
-		file: "srp/command.go", old: "wire.Ordered: scsi.Ordered", new: "wire.Ordered: scsi.Simple",
+		file: "srp/poller_command.go", old: "wire.Ordered: scsi.Ordered", new: "wire.Ordered: scsi.Simple",
 	},
 	{
 		name: "COMPARE AND WRITE takes no lock", checker: "atomic",
@@ -59,7 +59,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a transfer in pieces loses its place", checker: "model",
-		file: "srp/sendqueue.go", old: "c.buffer.span(x.at, length)", new: "c.buffer.span(0, length)",
+		file: "srp/poller_sendqueue.go", old: "c.buffer.span(x.at, length)", new: "c.buffer.span(0, length)",
 	},
 	{
 		name: "FUA is ignored", checker: "durable",
@@ -71,27 +71,27 @@ var mutants = []mutant{
 	},
 	{
 		name: "a host keeps a disk that was taken from it", checker: "isolation",
-		file: "srp/policy.go", old: "n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), done)", new: "done()",
+		file: "srp/control_policy.go", old: "n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), done)", new: "done()",
 	},
 	{
 		name: "an aborted command's credit is lost", checker: "credits",
-		file: "srp/sendqueue.go", old: "response.Credits = int32(ch.owed)", new: "response.Credits = 1",
+		file: "srp/poller_sendqueue.go", old: "response.Credits = int32(ch.owed)", new: "response.Credits = 1",
 	},
 	{
 		name: "a dead channel's data buffers are lost", checker: "buffers",
-		file: "srp/command.go", old: "p.freeBuffer(c)", new: "if !ch.stopped { p.freeBuffer(c) }",
+		file: "srp/poller_command.go", old: "p.freeBuffer(c)", new: "if !ch.stopped { p.freeBuffer(c) }",
 	},
 	{
 		name: "the send queue is overfilled", checker: "fabric",
-		file: "srp/sendqueue.go", old: "q.posted.work-q.done.work < q.limit.work", new: "q.posted.work-q.done.work <= q.limit.work",
+		file: "srp/poller_sendqueue.go", old: "q.posted.work-q.done.work < q.limit.work", new: "q.posted.work-q.done.work <= q.limit.work",
 	},
 	{
 		name: "idle hosts are never probed", checker: "peer",
-		file: "srp/channel.go", old: "ch.postEmpty()", new: "",
+		file: "srp/poller_channel.go", old: "ch.postEmpty()", new: "",
 	},
 	{
 		name: "a poller is not woken for its mail", checker: "quiet",
-		file: "srp/poller.go", old: "p.mail.wake = waiter.Wake", new: "p.mail.wake = func() {}",
+		file: "srp/control_device.go", old: "p.mail.Wake = waiter.Wake", new: "p.mail.Wake = func() {}",
 	},
 	{
 		name: "copy: the store copies from the wrong disk", checker: "copy",

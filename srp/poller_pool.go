@@ -2,9 +2,6 @@ package srp
 
 import "github.com/srptd/srptd/srp/internal/pages"
 
-// maxPool is the most memory for the data buffers of one poller.
-const maxPool = 256 << 20
-
 // pool is a poller's data buffers. It starts with one slab, in which any command
 // fits, and grows by slabs on demand.
 type pool struct {
@@ -12,12 +9,7 @@ type pool struct {
 	slabs   []memory
 	limit   int // bytes; lowered for a while when growth fails
 	waiting commandQueue
-	freed   bool // since the first in the queue last tried
-}
-
-// poolLimit leaves half of the memory for receive buffers, so that busy hosts cannot keep others out.
-func (t *Target) poolLimit() int {
-	return max(min(maxPool, t.opts.MemoryLimit/2/t.opts.Pollers), pages.SlabSize)
+	freed   bool // memory may have come free since the first waiting command last tried
 }
 
 func (p *poller) growPool() error {
@@ -67,8 +59,8 @@ func (p *poller) serveWaiting() {
 		return
 	}
 	p.pool.freed = false
-	for p.pool.waiting.head != nil && p.takeBuffer(p.pool.waiting.head) {
-		c := p.pool.waiting.pop()
+	for !p.pool.waiting.Empty() && p.takeBuffer(p.pool.waiting.Front()) {
+		c := p.pool.waiting.Pop()
 		if buffer := c.fill(); buffer != nil {
 			c.task.Resume(buffer)
 		}

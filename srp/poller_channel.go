@@ -8,11 +8,13 @@ import (
 	"github.com/srptd/srptd/srp/wire"
 )
 
-// channel is the poller's side of one RDMA channel.
+// channel is the poller's half of one RDMA channel.
 type channel struct {
-	owner    *connection // only to be named in mail
+	// The control loop owns this. It may be used only in mail to the control loop.
+	owner *connection
+
 	poller   *poller
-	shard    *shard
+	queues   *queueSet
 	qp       QP
 	number   QPNumber
 	session  *scsi.Session
@@ -28,31 +30,14 @@ type channel struct {
 	credits int // the host's, as far as we have told it
 	owed    int // reposted, and to be returned by the next response
 
-	commands int // not yet disposed of
+	commands int // between adopt and dispose
 	tags     tagSet
 
 	stopped   bool
 	flushed   bool // the control loop knows that the send queue is empty
 	abandoned bool // the queue pair is gone
 	active    bool // something completed since the last patrol
-	silent    int  // patrols since then
-}
-
-// newChannel runs on the control loop.
-func newChannel(c *connection, qp QP, sends int) *channel {
-	ch := &channel{
-		owner: c, poller: c.worker.poller, shard: c.shard, qp: qp, number: qp.Number(), receiver: c.shard.receiver,
-		sendQueue:  newSendQueue(c.serial, sends, c.depths.Outgoing, c.memory[0]),
-		maxRequest: c.maxRequest, solicitLogout: c.login.SolicitLogout, credits: c.credits, active: true,
-	}
-	if c.immediate {
-		ch.immediateOffset = int(c.login.ImmediateOffset)
-	}
-	if c.shard.srq == nil {
-		ch.receiver = &receiver{queue: qp}
-		ch.receiver.add(c.memory[1])
-	}
-	return ch
+	silent    int  // patrols in a row at which posted work had not moved
 }
 
 var (
@@ -62,11 +47,12 @@ var (
 	errSilent     = errors.New("the host stopped answering")
 )
 
+// attach takes a new channel on, and posts its receive buffers so that the login can be accepted.
 func (p *poller) attach(ch *channel, nexus *scsi.Nexus) {
 	ch.session = p.lane.Open(nexus)
 	p.channels = append(p.channels, ch)
 	p.byQP[ch.number] = ch
-	if !p.repost(ch.shard, ch.receiver) {
+	if !p.repost(ch.queues, ch.receiver) {
 		ch.stop(ending{cause: errNoReceives})
 	}
 	p.tell(func(t *Target) { t.attached(ch.owner) })
@@ -90,7 +76,7 @@ func (ch *channel) received(index int, done *Completion) {
 
 // recycle gives a receive buffer back, unless its queue ends with the channel.
 func (ch *channel) recycle(index int) {
-	if !ch.stopped || ch.receiver == ch.shard.receiver {
+	if !ch.stopped || ch.receiver == ch.queues.receiver {
 		ch.receiver.recycle(index)
 	}
 }
@@ -154,19 +140,17 @@ func (ch *channel) stop(how ending) {
 	ch.stopped = true
 	ch.session.Close()
 	ch.cancelUnposted()
-	how.tell = how.tell && ch.postLogout(how.reason)
+	how.sendLogout = how.sendLogout && ch.postLogout(how.reason)
 	ch.nudge()
 	ch.poller.tell(func(t *Target) { t.stopped(ch.owner, how) })
 	ch.reportFlushed()
 }
 
+// reportFlushed tells the control loop, once, when a stopped channel has no work left in the adapter.
 func (ch *channel) reportFlushed() {
 	if ch.stopped && !ch.flushed && ch.posted == ch.done {
 		ch.flushed = true
-		ch.poller.tell(func(t *Target) {
-			ch.owner.flushed = true
-			t.advance(ch.owner)
-		})
+		ch.poller.tell(func(t *Target) { t.flushed(ch.owner) })
 	}
 }
 
@@ -182,6 +166,7 @@ func (ch *channel) abandon() {
 	ch.releaseIfIdle()
 }
 
+// releaseIfIdle tells the control loop when a channel has neither a queue pair nor commands left.
 func (ch *channel) releaseIfIdle() {
 	if !ch.abandoned || ch.commands > 0 {
 		return
@@ -189,7 +174,7 @@ func (ch *channel) releaseIfIdle() {
 	p := ch.poller
 	p.channels = without(p.channels, ch)
 	missing := 0
-	if ch.shard.receiver != nil {
+	if ch.queues.receiver != nil {
 		missing = ch.receiver.missing()
 	}
 	var final *counters
@@ -210,7 +195,8 @@ func (ch *channel) patrol() {
 	case ch.posted == ch.done:
 		ch.postEmpty()
 	default:
-		if ch.silent++; ch.silent >= 2 {
+		ch.silent++
+		if ch.silent >= 2 {
 			ch.stop(ending{cause: errSilent})
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/srptd/srptd/srp/wire"
 )
 
-// connection is the control loop's side of a channel.
+// connection is the control loop's half of a channel.
 type connection struct {
 	conn    Conn
 	request ConnRequest
@@ -19,6 +19,7 @@ type connection struct {
 	serial  uint64
 	nexus   *nexus
 
+	// The terms that the login was given.
 	depths     Depths
 	credits    int
 	maxRequest int
@@ -26,16 +27,20 @@ type connection struct {
 	result     wire.ChannelResult
 	since      time.Time
 
-	worker   *worker
-	shard    *shard
-	promised promise
-	memory   []memory // its own: responses, and receive buffers if there is no SRQ
-	channel  *channel // the poller's side, which only mail may touch
+	// What reserve has set aside for it.
+	pollerRecord   *pollerRecord
+	queues         *queueSet
+	promised       promise
+	responseMemory memory
+	receiveMemory  memory // only where the queue set has no SRQ
+
+	// The poller owns this. It may be used only in mail to the poller.
+	channel *channel
 
 	state       connState
 	accepted    bool
 	flushed     bool // the send queue of the stopped channel is empty
-	lastReceive bool
+	lastReceive bool // the queue pair takes no more buffers from the SRQ
 	overdue     bool // the wait of this state has timed out
 }
 
@@ -63,24 +68,13 @@ const (
 	patrolInterval = 20 * time.Second
 )
 
-// ending says why a channel ends, and whether the host is told.
-type ending struct {
-	cause  error
-	tell   bool
-	reason wire.LogoutReason
-}
-
-func logout(reason wire.LogoutReason, cause error) ending {
-	return ending{cause: cause, tell: true, reason: reason}
-}
-
 // attach hands a reserved connection to its poller.
 func (t *Target) attach(c *connection) {
 	t.connections[c.conn] = c
 	t.channels++
-	c.worker.connections = append(c.worker.connections, c)
-	p, nexus := c.worker.poller, c.nexus.scsi
-	p.mail.post(func() { p.attach(c.channel, nexus) })
+	c.pollerRecord.connections = append(c.pollerRecord.connections, c)
+	p, nexus := c.pollerRecord.poller, c.nexus.scsi
+	p.mail.Post(func() { p.attach(c.channel, nexus) })
 	if !t.patrolling {
 		t.patrolling = true
 		t.after(patrolInterval, t.patrol)
@@ -88,17 +82,18 @@ func (t *Target) attach(c *connection) {
 }
 
 func (t *Target) patrol() {
-	for w := range t.workers {
+	for r := range t.pollers {
 		// A channel whose login is still unanswered has no peer to probe.
 		var open []*channel
-		for _, c := range w.connections {
+		for _, c := range r.connections {
 			if c.state == connOpen {
 				open = append(open, c.channel)
 			}
 		}
-		w.poller.mail.post(func() { w.poller.patrol(open) })
+		r.poller.mail.Post(func() { r.poller.patrol(open) })
 	}
-	if t.patrolling = len(t.connections) > 0; t.patrolling {
+	t.patrolling = len(t.connections) > 0
+	if t.patrolling {
 		t.after(patrolInterval, t.patrol)
 	}
 }
@@ -120,20 +115,21 @@ func (t *Target) acceptWaiting(n *nexus) {
 	}
 }
 
+// end begins the teardown of a connection, unless that has begun.
 func (t *Target) end(c *connection, how ending) {
 	if c.state >= connEnding {
 		return
 	}
 	c.state = connEnding
 	t.channels--
-	how.tell = how.tell && c.accepted
-	c.worker.poller.mail.post(func() { c.channel.stop(how) })
+	how.sendLogout = how.sendLogout && c.accepted
+	c.pollerRecord.poller.mail.Post(func() { c.channel.stop(how) })
 }
 
 // endAll ends the connections that match accepts, and returns their number.
 func (t *Target) endAll(how ending, match func(*connection) bool) (count int) {
-	for w := range t.workers {
-		for _, c := range w.connections {
+	for r := range t.pollers {
+		for _, c := range r.connections {
 			if c.state < connEnding && match(c) {
 				t.end(c, how)
 				count++
@@ -143,8 +139,8 @@ func (t *Target) endAll(how ending, match func(*connection) bool) (count int) {
 	return count
 }
 
-// stopped is the poller's word that the channel starts no more work, and that its
-// writes in the stores are holding back others.
+// stopped is the poller's word that the channel starts no more work, and that no later
+// write can overtake those of its writes that are still in a store.
 func (t *Target) stopped(c *connection, how ending) {
 	if c.state < connEnding {
 		t.channels--
@@ -164,9 +160,15 @@ func (t *Target) stopped(c *connection, how ending) {
 		t.reject(c, refuse(CauseResources, wire.RejectUnspecified, "%v", how.cause))
 	}
 	c.nexus.unmapIfForgotten()
-	c.overdue = !how.tell
+	c.overdue = !how.sendLogout // Without a logout there is nothing to wait for.
 	t.advance(c)
 	t.acceptWaiting(c.nexus)
+}
+
+// flushed is the poller's word that all the work of a stopped channel has completed.
+func (t *Target) flushed(c *connection) {
+	c.flushed = true
+	t.advance(c)
 }
 
 // enter moves to a state that is left when its wait ends or times out.
@@ -186,13 +188,13 @@ func (t *Target) advance(c *connection) {
 		c.conn.Disconnect()
 		t.enter(c, connDraining, drainWait)
 	}
-	if c.state == connDraining && (c.overdue || c.flushed && (c.lastReceive || c.shard.srq == nil)) {
+	if c.state == connDraining && (c.overdue || c.flushed && (c.lastReceive || c.queues.srq == nil)) {
 		c.state = connSweeping
-		p := c.worker.poller
-		p.mail.post(func() {
+		p := c.pollerRecord.poller
+		p.mail.Post(func() {
 			// Destroying the queue pair would discard its completions.
-			p.sweep(c.shard)
-			t.mail.post(func() { t.destroy(c) })
+			p.sweep(c.queues)
+			t.mail.Post(func() { t.destroy(c) })
 		})
 	}
 }
@@ -201,17 +203,34 @@ func (t *Target) destroy(c *connection) {
 	c.state = connDestroyed
 	c.conn.Close()
 	delete(t.connections, c.conn)
-	c.worker.poller.mail.post(c.channel.abandon)
+	c.pollerRecord.poller.mail.Post(c.channel.abandon)
 }
 
 // released is the poller's word that nothing of the channel remains. If it was
 // the poller's last, final has the poller's counters.
 func (t *Target) released(c *connection, missingBuffers int, final *counters) {
 	c.nexus.connections = without(c.nexus.connections, c)
-	c.worker.connections = without(c.worker.connections, c)
-	c.shard.missing = missingBuffers
-	if len(c.worker.connections) == 0 {
+	c.pollerRecord.connections = without(c.pollerRecord.connections, c)
+	c.queues.missing = missingBuffers
+	if len(c.pollerRecord.connections) == 0 {
 		t.addToHistory(final)
 	}
 	t.unreserve(c)
+}
+
+// newChannel makes the poller's half of a connection, which is the poller's once it is attached.
+func newChannel(c *connection, qp QP, sends int) *channel {
+	ch := &channel{
+		owner: c, poller: c.pollerRecord.poller, queues: c.queues, qp: qp, number: qp.Number(), receiver: c.queues.receiver,
+		sendQueue:  newSendQueue(c.serial, sends, c.depths.Outgoing, c.responseMemory),
+		maxRequest: c.maxRequest, solicitLogout: c.login.SolicitLogout, credits: c.credits, active: true,
+	}
+	if c.immediate {
+		ch.immediateOffset = int(c.login.ImmediateOffset)
+	}
+	if c.queues.srq == nil {
+		ch.receiver = &receiver{queue: qp}
+		ch.receiver.add(c.receiveMemory)
+	}
+	return ch
 }

@@ -27,9 +27,11 @@ type receiver struct {
 	// A queue pair that fails in mid-message may take a buffer from a shared queue
 	// and never complete it. Buffers are taken in order, so the missing ones are
 	// those that a later one has overtaken, and at most one for each queue pair
-	// destroyed since. They are written off until the shard closes.
-	posts, taken, completed uint64
-	inDoubt                 int
+	// destroyed since. They are written off until the queue set closes.
+	posts     uint64 // buffers posted so far
+	taken     uint64 // the latest place, in that order, of one that has completed
+	completed uint64 // how many have
+	inDoubt   int    // queue pairs destroyed since taken last moved
 
 	_ cpu.CacheLinePad
 }
@@ -49,7 +51,7 @@ func (r *receiver) add(slab memory) {
 	}
 }
 
-// complete books a buffer's completion, good or not.
+// complete records a buffer's completion, good or not.
 func (r *receiver) complete(index int) {
 	r.completed++
 	if post := r.buffers[index].post; post > r.taken {

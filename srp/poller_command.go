@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/srptd/srptd/internal/fifo"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp/internal/pages"
 	"github.com/srptd/srptd/srp/wire"
@@ -11,6 +12,8 @@ import (
 
 // MaxDescriptors is the longest indirect table: enough for the largest transfer in 512-byte pieces.
 const MaxDescriptors = scsi.MaxTransfer / 512
+
+const maxTable = MaxDescriptors * wire.DescriptorSize
 
 // command is a request of a host, SCSI command or task management. It is the
 // scsi.Transport of its task.
@@ -23,21 +26,24 @@ type command struct {
 	management bool
 	code       wire.ResponseCode
 
-	size, out int // as asked by Acquire
-	tableSize int // of a table to fetch, which goes behind the data
+	size, out int // of the buffer, and of the data-out in it, as Acquire was asked
+	tableSize int // of an indirect table to fetch, which goes behind the data in the buffer
 	run       pages.Run
 	buffer    window
 
 	transfer transfer
-	table    [wire.DescriptorSize]byte // the list by which a table is fetched
-	lastWork uint16                    // the send queue's count after its latest work request
+	table    [wire.DescriptorSize]byte // room for a list of one descriptor: that of the indirect table
+	lastWork uint16                    // tally.work of its last work request; it is done when that completes
 
 	postedAt time.Duration // of its response
-	early    time.Duration // how long before its completion the response arrived
+	early    time.Duration // how long before its completion an unsignalled response is thought to have arrived
 
-	next, sameHash *command
-	task           scsi.Task
+	link     fifo.Link[command] // in the one queue where it waits
+	sameHash *command           // the next in its chain of the tagSet
+	task     scsi.Task
 }
+
+type commandQueue = fifo.Queue[command]
 
 const noIU = -1
 
@@ -72,7 +78,7 @@ func (p *poller) newCommand() *command {
 	return c
 }
 
-// adopt spends a credit on a decoded request.
+// adopt makes a decoded request one of the channel's commands, which uses up a credit.
 func (ch *channel) adopt(c *command, index int, management bool) {
 	c.channel, c.iu, c.stage, c.management = ch, index, stageTask, management
 	c.size, c.early = 0, 0
@@ -87,11 +93,11 @@ func (ch *channel) startCommand(index int, iu []byte) *ending {
 	if err := r.Decode(iu, ch.immediateOffset); err != nil {
 		return violation(wire.LogoutUnspecified, err)
 	}
-	for _, b := range [...]*wire.Buffer{&r.Out, &r.In} {
-		if b.Table.Length > MaxDescriptors*wire.DescriptorSize {
-			return violation(c.countFault(b), fmt.Errorf("an indirect table of %d descriptors exceeds the limit of %d",
-				b.Table.Length/wire.DescriptorSize, MaxDescriptors))
-		}
+	if r.Out.Table.Length > maxTable {
+		return c.tableTooLong(&r.Out)
+	}
+	if r.In.Table.Length > maxTable {
+		return c.tableTooLong(&r.In)
 	}
 	ch.adopt(c, index, false)
 	t := &c.task
@@ -102,6 +108,12 @@ func (ch *channel) startCommand(index int, iu []byte) *ending {
 	return nil
 }
 
+func (c *command) tableTooLong(b *wire.Buffer) *ending {
+	return violation(c.countFault(b), fmt.Errorf("an indirect table of %d descriptors exceeds the limit of %d",
+		b.Table.Length/wire.DescriptorSize, MaxDescriptors))
+}
+
+// countFault returns the logout reason for a bad descriptor count in one of the buffers.
 func (c *command) countFault(b *wire.Buffer) wire.LogoutReason {
 	if b == &c.request.Out {
 		return wire.LogoutBadOutCount
@@ -109,7 +121,7 @@ func (c *command) countFault(b *wire.Buffer) wire.LogoutReason {
 	return wire.LogoutBadInCount
 }
 
-// remote is the host's buffer that the command uses. None uses both.
+// remote is the host's buffer that the command uses. No command uses both.
 func (c *command) remote() *wire.Buffer {
 	if c.out > 0 {
 		return &c.request.Out
@@ -124,10 +136,10 @@ func (c *command) Acquire(size, out int) []byte {
 		c.tableSize = int(b.Table.Length)
 	}
 	p := c.channel.poller
-	if p.pool.waiting.head != nil || !p.takeBuffer(c) {
+	if !p.pool.waiting.Empty() || !p.takeBuffer(c) {
 		c.stage = stageBuffer
 		p.counters.stalls.Buffers++
-		p.pool.waiting.push(c)
+		p.pool.waiting.Push(c, &c.link)
 		return nil
 	}
 	return c.fill()
@@ -155,10 +167,10 @@ func (c *command) fetch(stage stage, list wire.Descriptors, offset, length int) 
 	c.task.Fetching()
 	c.stage = stage
 	c.transfer.begin(list, offset, offset+length)
-	c.channel.enqueue(&c.channel.fetches, c)
+	c.channel.enqueue(&c.channel.toFetch, c)
 }
 
-// fetched continues after the adapter has finished with the command's READs, one way or the other.
+// fetched continues once the command's RDMA READs have completed, failed or been flushed.
 func (c *command) fetched() {
 	ch := c.channel
 	if b := c.remote(); c.stage == stageTable && !ch.stopped {
@@ -181,9 +193,18 @@ func (c *command) Withdraw() bool {
 	ch := c.channel
 	if c.stage == stageBuffer {
 		ch.poller.pool.freed = true // The next in line may fit.
-		return ch.poller.pool.waiting.remove(c)
+		return c.leave(&ch.poller.pool.waiting)
 	}
-	return !c.transfer.started && ch.fetches.remove(c)
+	return !c.transfer.started && c.leave(&ch.toFetch)
+}
+
+// leave takes the command out of a queue, and reports whether it was there.
+func (c *command) leave(queue *commandQueue) bool {
+	found := queue.Contains(&c.link)
+	if found {
+		queue.Remove(&c.link)
+	}
+	return found
 }
 
 // Respond implements scsi.Transport.
@@ -191,11 +212,11 @@ func (c *command) Respond() {
 	ch, result := c.channel, &c.task.Result
 	c.stage = stageResponse
 	if ch.stopped || result.Silent {
-		ch.poller.dropped.push(c)
+		ch.poller.dropped.Push(c, &c.link)
 		return
 	}
 	c.transfer.begin(c.request.In.List, 0, len(result.Data))
-	ch.enqueue(&ch.answers, c)
+	ch.enqueue(&ch.toRespond, c)
 }
 
 // describe fills in an empty response, all but its credits.
@@ -218,7 +239,7 @@ func residual(offered uint32, moved, overflow int) wire.Residual {
 	return wire.Residual(offered) - wire.Residual(moved)
 }
 
-// releaseIU frees the command's tag and receive buffer, and so earns its credit back.
+// releaseIU frees the command's tag and receive buffer, so that its credit can go back to the host.
 func (c *command) releaseIU() {
 	ch := c.channel
 	ch.tags.remove(c)

@@ -84,10 +84,12 @@ func (t *Target) vet(c *connection) (*Host, *refusal) {
 func (c *connection) negotiate() *refusal {
 	login, allowed := &c.login, c.request.Device.Info().Depths
 	c.depths = clampDepths(c.request.Asked, allowed)
-	// A login that wants immediate data needs far less without it, and Linux does not try again.
+	// A login that wants more immediate data than fits is accepted without any. Its IUs are
+	// then far shorter than it asked, and Linux would not try again after a reject.
 	c.immediate = login.Immediate && login.MaxRequest <= MaxRequest &&
 		login.ImmediateOffset > 0 && uint32(login.ImmediateOffset) < login.MaxRequest
-	if c.maxRequest = int(min(login.MaxRequest, MaxRequest)); c.maxRequest == windowsRequest && !login.Immediate {
+	c.maxRequest = int(min(login.MaxRequest, MaxRequest))
+	if c.maxRequest == windowsRequest && !login.Immediate {
 		c.maxRequest = windowsGrant
 	}
 	switch {
@@ -109,7 +111,7 @@ func (c *connection) negotiate() *refusal {
 // admit gives a vetted login its nexus and its resources, and hands it to a poller.
 func (t *Target) admit(c *connection, host *Host) *refusal {
 	d := t.deviceOf(c.request.Device)
-	if d == nil || d.retired {
+	if d == nil || d.closing {
 		return refuse(CauseResources, wire.RejectNoResources, "the device is closing")
 	}
 	port, err := t.opts.PortID(d.info.GUID, c.request.Port)
@@ -185,10 +187,10 @@ func (t *Target) accept(c *connection) {
 	t.history.logins++
 	t.logAbout(c, logrus.InfoLevel, "login", logrus.Fields{
 		"asked_depth":   c.request.Asked.String(),
-		"allowed_depth": c.worker.device.info.Depths.String(),
+		"allowed_depth": c.pollerRecord.device.info.Depths.String(),
 		"granted_depth": c.depths.String(),
 		"credits":       c.credits,
 		"immediate":     c.immediate,
-		"poller":        c.worker.index,
+		"poller":        c.pollerRecord.index,
 	})
 }

@@ -16,7 +16,7 @@ type nexus struct {
 	lastLogin   uint64 // its serial
 	index       int    // in nexusSet.all
 	connections []*connection
-	// forgotten, if set, is owed a call once the nexus has lost its disks.
+	// forgotten is set by forget, and is called once no command of the nexus can reach a disk.
 	forgotten func()
 }
 
@@ -47,7 +47,8 @@ func (s *nexusSet) remove(n *nexus) {
 	last := len(s.all) - 1
 	s.all[n.index], s.all[last].index = s.all[last], n.index
 	s.all = slices.Delete(s.all, last, last+1)
-	if s.byID[n.id] = without(s.byID[n.id], n); len(s.byID[n.id]) == 0 {
+	s.byID[n.id] = without(s.byID[n.id], n)
+	if len(s.byID[n.id]) == 0 {
 		delete(s.byID, n.id)
 	}
 }
@@ -118,8 +119,4 @@ func (n *nexus) unmapIfForgotten() {
 	n.scsi.Lost()
 	n.scsi.SetLUNs(nil, n.forgotten)
 	n.forgotten = nil
-}
-
-func without[T comparable](list []T, item T) []T {
-	return slices.DeleteFunc(list, func(other T) bool { return other == item })
 }

@@ -27,15 +27,17 @@ type sendQueue struct {
 	limit        tally
 	posted, done tally
 	responses    window
-	// homeSlot differs between channels, or all would compete for one set of the cache.
+	// An empty queue puts its next response in homeSlot; slotShift leads from posted.responses to
+	// the slot. Channels have different homes, or all would compete for one set of the CPU's cache.
 	homeSlot, slotShift uint16
 
-	fetches, answers commandQueue // with work yet to post
-	inFlight         commandQueue // all posted, oldest first
-	quiet            quietAnswers
-	dirty            bool
+	toFetch, toRespond commandQueue // with work yet to post
+	inFlight           commandQueue // all posted, oldest first
+	unsignalled        unsignalledResponses
+	dirty              bool // in poller.dirty
 }
 
+// The ID of a work request is its tally in the low 48 bits, then the generation, then a clear receiveFlag.
 const generationMask WorkID = 0x7fff << 48
 
 func newSendQueue(serial uint64, sends, readDepth int, responses memory) sendQueue {
@@ -72,7 +74,7 @@ type transfer struct {
 	index   int    // of the current descriptor
 	used    uint32 // of its bytes
 	at, end int    // in the buffer
-	started bool
+	started bool   // some of its work is in the batch, or posted
 }
 
 func (x *transfer) begin(list wire.Descriptors, at, end int) {
@@ -95,7 +97,7 @@ func (ch *channel) batchPiece(c *command, op Opcode) *Work {
 }
 
 func (ch *channel) enqueue(queue *commandQueue, c *command) {
-	queue.push(c)
+	queue.Push(c, &c.link)
 	ch.markDirty()
 }
 
@@ -136,37 +138,39 @@ func (ch *channel) post() {
 	if ch.stopped {
 		return
 	}
-	for ch.answers.head != nil && ch.batchAnswer(ch.answers.head) {
-		ch.quiet.add(ch.answers.head, ch.poller.lane.Now())
-		ch.await(ch.answers.pop())
+	for !ch.toRespond.Empty() && ch.batchResponse(ch.toRespond.Front()) {
+		c := ch.toRespond.Pop()
+		ch.unsignalled.add(c, ch.poller.lane.Now())
+		ch.await(c)
 	}
-	for ch.fetches.head != nil && ch.batchFetch(ch.fetches.head) {
-		ch.await(ch.fetches.pop())
+	for !ch.toFetch.Empty() && ch.batchFetch(ch.toFetch.Front()) {
+		ch.await(ch.toFetch.Pop())
 	}
 	stalls := &ch.poller.counters.stalls
-	if ch.answers.head != nil {
+	if !ch.toRespond.Empty() {
 		stalls.SendQueue++
-	} else if ch.fetches.head != nil {
+	} else if !ch.toFetch.Empty() {
 		stalls.ReadDepth++
 	}
-	// Buffers go back before the credits that promise them.
-	if !ch.poller.repost(ch.shard, ch.receiver) {
+	// Repost the receive buffers first: the responses return the credits for them.
+	if !ch.poller.repost(ch.queues, ch.receiver) {
 		ch.poller.batch = ch.poller.batch[:0]
 		ch.stop(ending{cause: errNoReceives})
 		return
 	}
 	if batch := ch.poller.batch; len(batch) > 0 {
-		ch.postBatch(batch[len(batch)-1].Op != OpSend || !ch.staysQuiet())
+		ch.postBatch(batch[len(batch)-1].Op != OpSend || !ch.needsNoSignal())
 	}
 }
 
+// await keeps a command until the work posted so far has completed.
 func (ch *channel) await(c *command) {
 	c.lastWork = ch.posted.work
-	ch.inFlight.push(c)
+	ch.inFlight.Push(c, &c.link)
 }
 
-// batchAnswer reports whether all of the command's data and its response are in the batch.
-func (ch *channel) batchAnswer(c *command) bool {
+// batchResponse reports whether all of the command's data and its response are in the batch.
+func (ch *channel) batchResponse(c *command) bool {
 	for c.transfer.at < c.transfer.end {
 		if !ch.hasSlot() {
 			return false
@@ -198,13 +202,14 @@ func (ch *channel) batchFetch(c *command) bool {
 	return true
 }
 
-// postBatch may signal the last request, so that everything posted has a completion to come.
+// postBatch reports whether the adapter took the batch. With signal the last request asks for
+// a completion, which then covers all that came before it.
 func (ch *channel) postBatch(signal bool) bool {
 	batch := ch.poller.batch
 	ch.poller.batch = batch[:0]
 	if signal {
 		batch[len(batch)-1].Signaled = true
-		ch.quiet.cover(ch.poller.lane.Now())
+		ch.unsignalled.cover(ch.poller.lane.Now())
 	}
 	err := ch.qp.Post(batch)
 	if err != nil {
@@ -241,7 +246,7 @@ func (ch *channel) sent(done *Completion) {
 		ch.stop(workFailed(done.Status))
 	}
 	ch.retire(upTo)
-	if ch.answers.head != nil || ch.fetches.head != nil {
+	if !ch.toRespond.Empty() || !ch.toFetch.Empty() {
 		ch.markDirty()
 	}
 	ch.reportFlushed()
@@ -251,9 +256,10 @@ func (ch *channel) sent(done *Completion) {
 func (ch *channel) retire(upTo tally) {
 	before := ch.done.work
 	ch.done = upTo
-	for c := ch.inFlight.head; c != nil && c.lastWork-before <= upTo.work-before; c = ch.inFlight.head {
-		ch.quiet.drop(c)
-		if ch.inFlight.pop(); c.stage == stageResponse {
+	for c := ch.inFlight.Front(); c != nil && c.lastWork-before <= upTo.work-before; c = ch.inFlight.Front() {
+		ch.unsignalled.drop(c)
+		ch.inFlight.Pop()
+		if c.stage == stageResponse {
 			c.dispose()
 		} else {
 			c.fetched()
@@ -261,15 +267,16 @@ func (ch *channel) retire(upTo tally) {
 	}
 }
 
-// cancelUnposted empties the wait queues of a stopped channel. A command with
-// some work posted must wait for the adapter.
+// cancelUnposted empties the wait queues of a stopped channel. A response with nothing
+// posted is dropped. The other commands go on once the adapter is done with the channel's work.
 func (ch *channel) cancelUnposted() {
-	for _, queue := range [...]*commandQueue{&ch.answers, &ch.fetches} {
-		for queue.head != nil {
-			if c := queue.pop(); c.transfer.started || c.stage != stageResponse {
+	for _, queue := range [...]*commandQueue{&ch.toRespond, &ch.toFetch} {
+		for !queue.Empty() {
+			c := queue.Pop()
+			if c.transfer.started || c.stage != stageResponse {
 				ch.await(c)
 			} else {
-				ch.poller.dropped.push(c)
+				ch.poller.dropped.Push(c, &c.link)
 			}
 		}
 	}

@@ -5,59 +5,40 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/srptd/srptd/internal/fifo"
 	"github.com/srptd/srptd/scsi"
 )
 
 const pollBatch = 64
 
-// poller runs the commands of its channels from receipt to response. Only its
-// mailbox and its waiter may be used from another goroutine.
+// poller runs the commands of its channels from receipt to response.
 type poller struct {
-	target *Target
+	// These do not change after newPoller. Any goroutine may post mail.
+	target *Target // only for its options, mailbox and memory budget
 	device Device
 	waiter Waiter
-	mail   mailbox
-	lane   *scsi.Lane
-	pool   pool
+	mail   fifo.Calls
 
-	shards   []*shard
-	channels []*channel
-	byQP     map[QPNumber]*channel
-	recent   [1024]*channel // of byQP, by the low bits of their numbers, which adapters deal out in turn
+	// The rest belongs to the poller's thread, until it has finished.
+	lane *scsi.Lane
+	pool pool
 
-	dirty    []*channel   // those with work to post
-	dropped  commandQueue // answered or given up with nothing to send
-	quiet    []*channel   // those that may have quiet answers
-	quietDue time.Duration
-	spare    []*command
+	queueSets []*queueSet
+	channels  []*channel
+	byQP      map[QPNumber]*channel
+	recent    [1024]*channel // a cache of byQP, indexed by the low bits; adapters number queue pairs in sequence
+
+	dirty    []*channel    // those with work to post
+	dropped  commandQueue  // ended with no response to send
+	toNudge  []*channel    // those that may have unsignalled responses
+	nudgeDue time.Duration // when to look at those next
+	spare    []*command    // for reuse
 	counters counters
 	finished bool
 
+	// Scratch space for one call to the adapter.
 	completions [pollBatch]Completion
 	batch       []Work
-}
-
-func newPoller(t *Target, d *device, index int) (*poller, error) {
-	waiter, err := d.NewWaiter(index % max(d.info.Vectors, 1))
-	if err != nil {
-		return nil, err
-	}
-	p := &poller{target: t, device: d.Device, waiter: waiter, byQP: map[QPNumber]*channel{}}
-	// Shorter lists could share a cache line with another poller's.
-	p.dirty, p.quiet = make([]*channel, 0, pollBatch), make([]*channel, 0, pollBatch)
-	if err := p.growPool(); err != nil {
-		waiter.Close()
-		return nil, err
-	}
-	p.mail.wake = waiter.Wake
-	p.lane = t.opts.Server.NewLane(scsi.LaneOptions{Wake: waiter.Wake, Clock: t.opts.Clock, NoRing: t.opts.NoRing})
-	p.setPoolLimit(t.poolLimit())
-	if t.opts.Drive != nil {
-		t.opts.Drive(func() Progress { return p.rest(p.step()) })
-	} else {
-		go p.run()
-	}
-	return p, nil
 }
 
 func (p *poller) run() {
@@ -83,9 +64,10 @@ func (p *poller) rest(progress Progress) Progress {
 	return progress
 }
 
-// sleep leaves the queues to be armed again only after a notification, since arming
-// can be a system call. Completions say nothing about that: a device notifies a moment
-// after it shows one, so one that was polled before an arming can still use it up.
+// sleep waits for work. Arming a queue can cost a system call, so it is repeated only
+// after a notification has used it up. Polled completions cannot tell when that is: a
+// device notifies a moment after it shows a completion, so one that was polled before
+// the queue was armed can still use the arming up.
 func (p *poller) sleep() {
 	if p.waiter.Wait(p.lane.FD(), p.timeout()) {
 		p.disarm()
@@ -93,7 +75,7 @@ func (p *poller) sleep() {
 }
 
 func (p *poller) disarm() {
-	for _, s := range p.shards {
+	for _, s := range p.queueSets {
 		s.armed = false
 	}
 }
@@ -114,7 +96,7 @@ func (p *poller) spin() Progress {
 
 // arm reports whether it armed any queue, which must then be polled once more.
 func (p *poller) arm() (armed bool) {
-	for _, s := range p.shards {
+	for _, s := range p.queueSets {
 		if !s.armed {
 			s.cq.Arm()
 			s.armed, armed = true, true
@@ -123,22 +105,27 @@ func (p *poller) arm() (armed bool) {
 	return armed
 }
 
+// step is one round of the loop: mail, completions, the device server, and what they left to post.
 func (p *poller) step() Progress {
-	worked := p.mail.read()
+	worked := p.mail.Run()
 	if p.finished {
 		return Finished
 	}
-	for _, s := range p.shards {
+	for _, s := range p.queueSets {
 		worked = p.poll(s) || worked
 	}
 	worked = p.lane.Step() || worked
-	if worked = p.flush() || worked; worked {
+	worked = p.flush() || worked
+	if worked {
 		return Worked
 	}
 	return Idle
 }
 
-func (p *poller) poll(s *shard) bool {
+func (p *poller) addQueues(s *queueSet)    { p.queueSets = append(p.queueSets, s) }
+func (p *poller) removeQueues(s *queueSet) { p.queueSets = without(p.queueSets, s) }
+
+func (p *poller) poll(s *queueSet) bool {
 	n := s.cq.Poll(p.completions[:])
 	for i := range n {
 		p.complete(s, &p.completions[i])
@@ -146,8 +133,9 @@ func (p *poller) poll(s *shard) bool {
 	return n > 0
 }
 
-// sweep polls a shard's queue empty. It ends because it returns no credits.
-func (p *poller) sweep(s *shard) {
+// sweep polls a completion queue until it is empty. Hosts cannot keep it going, because
+// they get no credits back meanwhile.
+func (p *poller) sweep(s *queueSet) {
 	for p.poll(s) {
 		continue
 	}
@@ -155,14 +143,15 @@ func (p *poller) sweep(s *shard) {
 
 func (p *poller) recentSlot(qp QPNumber) **channel { return &p.recent[qp%QPNumber(len(p.recent))] }
 
-func (p *poller) complete(s *shard, done *Completion) {
+// complete hands a completion to its channel. If that is gone, a shared receive buffer is reposted.
+func (p *poller) complete(s *queueSet, done *Completion) {
 	slot := p.recentSlot(done.QP)
 	if *slot == nil || (*slot).number != done.QP {
 		*slot = p.byQP[done.QP]
 	}
 	ch := *slot
-	if ch != nil && ch.shard != s {
-		ch = nil // The number has been reused since.
+	if ch != nil && ch.queues != s {
+		ch = nil // The completion is a destroyed queue pair's, whose number has been reused.
 	}
 	if done.ID&receiveFlag == 0 {
 		if ch != nil {
@@ -184,20 +173,20 @@ func (p *poller) complete(s *shard, done *Completion) {
 
 // flush ends dropped commands and posts all waiting work. It reports whether it did anything.
 func (p *poller) flush() (worked bool) {
-	for p.dropped.head != nil {
-		p.dropped.pop().dispose()
+	for !p.dropped.Empty() {
+		p.dropped.Pop().dispose()
 		worked = true
 	}
-	worked = worked || p.pool.freed && p.pool.waiting.head != nil
+	worked = worked || p.pool.freed && !p.pool.waiting.Empty()
 	p.serveWaiting()
-	// A channel that fails here may be appended again.
+	// The list can grow meanwhile, since a channel that fails to post aborts its commands.
 	for i := 0; i < len(p.dirty); i++ {
 		p.dirty[i].post()
 		p.dirty[i], worked = nil, true
 	}
 	p.dirty = p.dirty[:0]
-	worked = p.nudgeQuiet() || worked
-	for _, s := range p.shards {
+	worked = p.nudgeOverdue() || worked
+	for _, s := range p.queueSets {
 		if s.receiver != nil {
 			p.repost(s, s.receiver)
 		}
@@ -205,32 +194,40 @@ func (p *poller) flush() (worked bool) {
 	return worked
 }
 
-// repost reports whether the buffers were posted. A shared queue that refuses is given up.
-func (p *poller) repost(s *shard, r *receiver) bool {
+// repost reports whether the buffers were posted. If an SRQ refuses them, its channels end.
+func (p *poller) repost(s *queueSet, r *receiver) bool {
 	err := r.repost()
 	if err != nil && r == s.receiver {
-		p.tell(func(t *Target) { t.shardFailed(s, fmt.Errorf("cannot post receives: %w", err)) })
+		p.tell(func(t *Target) { t.queueSetFailed(s, fmt.Errorf("cannot post receives: %w", err)) })
 	}
 	return err == nil
 }
 
 // tell has the control loop call f.
-func (p *poller) tell(f func(*Target)) { p.target.mail.post(func() { f(p.target) }) }
+func (p *poller) tell(f func(*Target)) { p.target.mail.Post(func() { f(p.target) }) }
 
 // patrol looks for dead hosts, and lets a pool that could not grow try again.
 func (p *poller) patrol(open []*channel) {
 	p.setPoolLimit(p.target.poolLimit())
 	p.pool.freed = true
-	p.disarm() // A kernel that is out of memory drops notifications.
+	p.disarm() // Arm again, in case a kernel that was out of memory dropped a notification.
 	for _, ch := range open {
 		ch.patrol()
 	}
 }
 
+// finish ends a poller that has no channels. The control loop then frees its memory.
 func (p *poller) finish() {
 	p.lane.Close()
 	if leaked := p.pool.pages.Taken(); leaked != 0 {
 		p.target.opts.Log.WithField("pages", leaked).Error("a poller had lost track of data buffers; please report this bug")
 	}
 	p.finished = true
+}
+
+func (p *poller) report() *counters {
+	report := newCounters()
+	report.stalls = p.counters.stalls
+	p.lane.AddStats(report.stats)
+	return &report
 }

@@ -1,0 +1,97 @@
+package srp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/srptd/srptd/srp/wire"
+)
+
+func (t *Target) run(bell <-chan struct{}) {
+	for t.step() != Finished {
+		var alarm <-chan time.Time
+		if due, ok := t.timers.next(); ok {
+			alarm = time.After(due - t.opts.Clock())
+		}
+		select {
+		case <-bell:
+		case <-alarm:
+		}
+	}
+}
+
+func (t *Target) step() Progress {
+	worked := t.mail.Run()
+	worked = t.timers.fire(t.opts.Clock()) || worked
+	if t.onShutdown != nil && len(t.devices) == 0 && !t.finished {
+		t.reportChanges()
+		t.finished = true
+		for _, done := range t.onShutdown {
+			done()
+		}
+	}
+	switch {
+	case t.finished:
+		return Finished
+	case worked:
+		return Worked
+	}
+	return Idle
+}
+
+func (t *Target) after(delay time.Duration, f func()) { t.timers.add(t.opts.Clock()+delay, f) }
+
+func (t *Target) now() time.Time { return t.epoch.Add(t.opts.Clock()) }
+
+var (
+	errHostLeft = errors.New("the host disconnected")
+	errPortDown = errors.New("the port went down")
+	errShutdown = errors.New("the target is stopping")
+)
+
+func (t *Target) handle(e Event) {
+	c := t.connections[e.Conn]
+	switch e.Kind {
+	case EventDeviceAdded:
+		t.addDevice(e.Device)
+	case EventDeviceLost:
+		if d := t.deviceOf(e.Device); d != nil {
+			t.closeDevice(d, ending{cause: explain("the device was lost", e.Err)})
+		}
+	case EventPortDown:
+		t.endAll(ending{cause: errPortDown}, func(c *connection) bool {
+			return c.request.Device == e.Device && c.request.Port == e.Port
+		})
+	case EventQueueFailed:
+		t.queueFailed(e)
+	case EventConnect:
+		t.login(e.Conn)
+	case EventDisconnected:
+		if c != nil {
+			t.end(c, ending{cause: cmp.Or(e.Err, errHostLeft)})
+		}
+	case EventLastReceive:
+		if c != nil {
+			c.lastReceive = true
+			t.advance(c)
+		}
+	case EventEstablished, EventRejected: // The queue pair is ready before the accept.
+	}
+}
+
+func explain(what string, cause error) error {
+	if cause == nil {
+		return errors.New(what)
+	}
+	return fmt.Errorf("%s: %w", what, cause)
+}
+
+func (t *Target) beginShutdown(done func()) {
+	t.onShutdown = append(t.onShutdown, done)
+	for _, d := range slices.Clone(t.devices) {
+		t.closeDevice(d, logout(wire.LogoutUnspecified, errShutdown))
+	}
+}
