@@ -29,9 +29,6 @@ type stack [32]uintptr
 // if it allocates at least once for each call.
 func Steady(calls int, f func()) (each float64) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
-	runtime.MemProfileRate = 1
-
 	repeat(calls, f)
 	calls *= windowFactor
 	var found map[stack]int64
@@ -53,7 +50,7 @@ func Steady(calls int, f func()) (each float64) {
 // measure returns the allocations that count in one window.
 func measure(calls int, f func()) map[stack]int64 {
 	before := profile()
-	repeat(calls, f)
+	repeatProfiled(calls, f)
 	found := profile()
 	for s := range found {
 		found[s] -= before[s]
@@ -67,6 +64,13 @@ func measure(calls int, f func()) map[stack]int64 {
 		return !truncated && !s.has("/allocs.repeat ") && count < int64(calls)
 	})
 	return found
+}
+
+// repeatProfiled records every allocation meanwhile, and so none that reading the profile makes.
+func repeatProfiled(calls int, f func()) {
+	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
+	runtime.MemProfileRate = 1
+	repeat(calls, f)
 }
 
 // repeat is the frame by which the stacks of f are known.
