@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -79,6 +80,25 @@ func TestAReaderThatComesLateGetsTheLastWords(t *testing.T) {
 	if !strings.Contains(string(log), "msg=stopping") || p.wait() != 0 {
 		t.Errorf("the log is:\n%s", strings.TrimSpace(string(log)))
 	}
+}
+
+func TestAFullNotifySocketHoldsNothingUp(t *testing.T) {
+	t.Parallel()
+	p := newProcess(t)
+	address := &net.UnixAddr{Net: "unixgram", Name: filepath.Join(p.dir, "notify")}
+	systemd, err := net.ListenUnixgram(address.Net, address)
+	must(t, err)
+	defer systemd.Close()
+	// The queue is counted in messages, but one sender is held to a number of bytes as well.
+	for range 4 {
+		other, err := net.DialUnix(address.Net, nil, address)
+		must(t, err)
+		defer other.Close()
+		fill(t, other, "x")
+	}
+	p.Env = append(p.Env, "NOTIFY_SOCKET="+address.Name)
+	p.start()
+	p.stop()
 }
 
 func (p *process) scrape() {
