@@ -21,7 +21,7 @@ type command struct {
 	channel *channel
 	request wire.Command
 	iu      int // the receive buffer, held until the response is posted; noIU after
-	stage   stage
+	state   commandState
 
 	management bool
 	code       wire.ResponseCode
@@ -47,17 +47,17 @@ type commandQueue = fifo.Queue[command]
 
 const noIU = -1
 
-// stage says what the transport is doing for a command. It may skip any.
+// commandState says what the transport is doing for a command. It may skip any.
 //
-//	stageTask → stageBuffer → stageTable → stageData → stageTask → stageResponse
-type stage uint8
+//	inServer → awaitingBuffer → fetchingTable → fetchingData → inServer → responding
+type commandState uint8
 
 const (
-	stageTask     stage = iota // nothing: the device server has it
-	stageBuffer                // waiting for the pool
-	stageTable                 // reading the indirect table
-	stageData                  // reading data-out
-	stageResponse              // writing data-in and sending the response
+	inServer       commandState = iota // nothing: the device server has it
+	awaitingBuffer                     // waiting for the pool
+	fetchingTable                      // reading the indirect table
+	fetchingData                       // reading data-out
+	responding                         // writing data-in and sending the response
 )
 
 var attributes = [8]scsi.Attribute{
@@ -80,7 +80,7 @@ func (p *poller) newCommand() *command {
 
 // adopt makes a decoded request one of the channel's commands, which uses up a credit.
 func (ch *channel) adopt(c *command, index int, management bool) {
-	c.channel, c.iu, c.stage, c.management = ch, index, stageTask, management
+	c.channel, c.iu, c.state, c.management = ch, index, inServer, management
 	c.size, c.early = 0, 0
 	ch.credits--
 	ch.commands++
@@ -137,7 +137,7 @@ func (c *command) Acquire(size, out int) []byte {
 	}
 	p := c.channel.poller
 	if !p.pool.waiting.Empty() || !p.takeBuffer(c) {
-		c.stage = stageBuffer
+		c.state = awaitingBuffer
 		p.counters.stalls.Buffers++
 		p.pool.waiting.Push(c, &c.link)
 		return nil
@@ -149,23 +149,23 @@ func (c *command) Acquire(size, out int) []byte {
 // it starts the next RDMA READ and returns nil.
 func (c *command) fill() []byte {
 	switch {
-	case c.stage < stageTable && c.tableSize > 0:
-		c.fetch(stageTable, wire.Descriptors(c.table[:0]).Append(c.remote().Table), c.size, c.tableSize)
+	case c.state < fetchingTable && c.tableSize > 0:
+		c.fetch(fetchingTable, wire.Descriptors(c.table[:0]).Append(c.remote().Table), c.size, c.tableSize)
 		return nil
-	case c.stage == stageData || c.out == 0:
+	case c.state == fetchingData || c.out == 0:
 	case c.request.Out.Format == wire.FormatImmediate:
 		copy(c.buffer.bytes[:c.out], c.request.Out.Data)
 	default:
-		c.fetch(stageData, c.request.Out.List, 0, c.out)
+		c.fetch(fetchingData, c.request.Out.List, 0, c.out)
 		return nil
 	}
-	c.stage = stageTask
+	c.state = inServer
 	return c.buffer.bytes[:c.size:c.size]
 }
 
-func (c *command) fetch(stage stage, list wire.Descriptors, offset, length int) {
+func (c *command) fetch(state commandState, list wire.Descriptors, offset, length int) {
 	c.task.Fetching()
-	c.stage = stage
+	c.state = state
 	c.transfer.begin(list, offset, offset+length)
 	c.channel.enqueue(&c.channel.toFetch, c)
 }
@@ -173,7 +173,7 @@ func (c *command) fetch(stage stage, list wire.Descriptors, offset, length int) 
 // fetched continues once the command's RDMA READs have completed, failed or been flushed.
 func (c *command) fetched() {
 	ch := c.channel
-	if b := c.remote(); c.stage == stageTable && !ch.stopped {
+	if b := c.remote(); c.state == fetchingTable && !ch.stopped {
 		// On iWARP a host can write to data buffers, so only a copy stays as it was checked.
 		b.List = append(wire.Descriptors(nil), c.buffer.bytes[c.size:]...)
 		if b.List.Total() < uint64(b.Length) {
@@ -181,7 +181,7 @@ func (c *command) fetched() {
 		}
 	}
 	if ch.stopped {
-		c.stage = stageTask
+		c.state = inServer
 		c.task.Resume(nil)
 	} else if buffer := c.fill(); buffer != nil {
 		c.task.Resume(buffer)
@@ -191,7 +191,7 @@ func (c *command) fetched() {
 // Withdraw implements scsi.Transport.
 func (c *command) Withdraw() bool {
 	ch := c.channel
-	if c.stage == stageBuffer {
+	if c.state == awaitingBuffer {
 		ch.poller.pool.freed = true // The next in line may fit.
 		return c.leave(&ch.poller.pool.waiting)
 	}
@@ -210,7 +210,7 @@ func (c *command) leave(queue *commandQueue) bool {
 // Respond implements scsi.Transport.
 func (c *command) Respond() {
 	ch, result := c.channel, &c.task.Result
-	c.stage = stageResponse
+	c.state = responding
 	if ch.stopped || result.Silent {
 		ch.poller.dropped.Push(c, &c.link)
 		return

@@ -259,7 +259,7 @@ func (ch *channel) retire(upTo tally) {
 	for c := ch.inFlight.Front(); c != nil && c.lastWork-before <= upTo.work-before; c = ch.inFlight.Front() {
 		ch.unsignalled.drop(c)
 		ch.inFlight.Pop()
-		if c.stage == stageResponse {
+		if c.state == responding {
 			c.dispose()
 		} else {
 			c.fetched()
@@ -273,7 +273,7 @@ func (ch *channel) cancelUnposted() {
 	for _, queue := range [...]*commandQueue{&ch.toRespond, &ch.toFetch} {
 		for !queue.Empty() {
 			c := queue.Pop()
-			if c.transfer.started || c.stage != stageResponse {
+			if c.transfer.started || c.state != responding {
 				ch.await(c)
 			} else {
 				ch.poller.dropped.Push(c, &c.link)
