@@ -61,7 +61,7 @@ func (c *cache) settle(start, length int64) {
 // overwrittenLocked reads the blocks that r is about to change without making
 // the change durable. It skips holes that stay zeros, so a huge discard is cheap.
 func (s *Store) overwrittenLocked(r *backing.Request) ([]version, error) {
-	info := s.Wrapper.Info()
+	info := s.Info()
 	if !Changes(r) || r.Durable || r.Offset < 0 || span(r) > info.Size-r.Offset {
 		return nil, nil
 	}

@@ -10,7 +10,7 @@ const (
 var crashMutants = []mutant{
 	{
 		name: "crash: no fdatasync, replayed", command: powerTests + "Replay", says: `crash point .*lost write.*`,
-		file: "backing/flush.go", old: "if f.medium == onMemory {", new: "if true {",
+		file: "backing/file_flush.go", old: "if f.inMemory {", new: "if true {",
 	},
 	{
 		name: "crash: direct writes are not durable", command: powerTests + "Replay", says: `crash point .*lost write.*`,
@@ -26,12 +26,12 @@ var crashMutants = []mutant{
 	},
 	{
 		name: "crash: no fdatasync, with the power cut", command: powerTests + "PowerCuts", says: `lost write.*`,
-		file: "backing/flush.go", old: "if f.medium == onMemory {", new: "if true {",
+		file: "backing/file_flush.go", old: "if f.inMemory {", new: "if true {",
 	},
 	{
 		name: "crash: a restart wipes a file", command: inGuest + "Kills", says: `verify: bad .*`,
 		file: "backing/open.go", old: "f := newFile(path, fd, opts)",
-		new: "f := newFile(path, fd, opts); _ = unix.Fallocate(fd, unix.FALLOC_FL_ZERO_RANGE, 0, st.Size())",
+		new: "f := newFile(path, fd, opts); const zeroRange = 0x10; _ = syscall.Fallocate(fd, zeroRange, 0, st.Size())",
 	},
 	{
 		name: "crash: a standby's ports get other numbers", command: inGuest + "Standby", says: `ended with RESERVATION CONFLICT, want good`,
@@ -39,19 +39,19 @@ var crashMutants = []mutant{
 	},
 	{
 		name: "crash: a restart forgets a failed flush", command: inGuest + "FlushFails", says: `want the sense .*Internal target failure`,
-		file: "internal/daemon/store.go", old: "FlushFailed: k.flushFailed.Load(),", new: "",
+		file: "internal/daemon/disk/local/path.go", old: "FlushFailed: r.FlushFailed,", new: "",
 	},
 	{
 		name: "crash: a poller waits for a store", command: inGuest + "Hangs$", says: `wait for the target|gave up waiting`,
-		file: "backing/file.go", old: "case f.medium == onMemory:", new: "case r.Op == OpWrite:",
+		file: "backing/file.go", old: "case f.inMemory:", new: "case r.Op == OpWrite:",
 	},
 	{
 		name: "crash: a hung disk keeps a removed one open", command: inGuest + "AcrossReloads", says: `gave up waiting for the healthy disk`,
-		file: "internal/daemon/reload.go", old: "\t\tawaitDrain(drained)\n", new: "\t\t<-drained\n",
+		file: "internal/daemon/reload.go", old: "\twarnings = d.awaitDrain(drained)\n", new: "\t<-drained\n",
 	},
 	{
 		name: "crash: a poller leaks a descriptor", command: inGuest + "Logins/alone", says: `leak: the daemon went`,
-		file: "backing/queue.go", old: "q.waking.Wait()", new: "q.waking.Wait(); _, _ = openFD(\"/\", 0)",
+		file: "backing/queue.go", old: "q.waking.Wait()", new: "q.waking.Wait(); _, _ = ring.New[Request](kernelThreads)",
 	},
 	{
 		name: "crash: a login leaks a goroutine", command: inGuest + "Logins/beside", says: `leak: the daemon went`,
@@ -63,10 +63,10 @@ var crashMutants = []mutant{
 	},
 	{
 		name: "soak: a failed write is reported as good", command: soak, says: `lost write.*`,
-		file: "backing/transfer.go", old: "r.Err = f.ioError(errno)\n\tcase n == 0", new: "\tcase n == 0",
+		file: "backing/file_transfer.go", old: "r.Err = f.ioError(errno)\n\tcase n == 0", new: "\tcase n == 0",
 	},
 	{
 		name: "soak: a closed store leaks a descriptor", command: soak, says: `leak: the process holds .*`,
-		file: "backing/file.go", old: "err = unix.Close(f.sideFD)", new: "",
+		file: "backing/file.go", old: "sideErr = f.regular.CloseSide()", new: "",
 	},
 }
