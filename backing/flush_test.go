@@ -237,3 +237,30 @@ func TestWriteOvertakenByAFailedFlush(t *testing.T) {
 		wantBroken(t, d, s)
 	}
 }
+
+// A failed durable write may have been a failed flush. Alone it harms nothing, but a
+// write that reached the device's cache meanwhile must not be acknowledged.
+func TestDirectWriteOvertakenByAFailedOne(t *testing.T) {
+	s, d := open(t, image(t, diskDir(t), mib), backing.Options{Direct: backing.DirectOn}), driver(t, 1, true)
+	var calls atomic.Int32
+	proceed := make(chan struct{})
+	backing.BeforeWork(s, func(bool) {
+		if calls.Add(1) == 1 {
+			<-proceed
+		}
+	})
+	data := storeio.Aligned(t, page)
+	cached := backing.Request{Op: backing.OpWrite, Data: data}
+	d.Start(s, 0, &cached)
+	eventually(t, func() bool { return calls.Load() == 1 })
+	_, restore := swapInPipe(t, s)
+	err := d.Do(s, &backing.Request{Op: backing.OpWrite, Durable: true, Data: data})
+	restore()
+	close(proceed)
+	d.Wait()
+	if err == nil || errors.Is(err, backing.ErrFlushFailed) {
+		t.Errorf("the durable write gave %v", err)
+	}
+	wantError(t, cached.Err, syscall.EIO)
+	must(t, s.Close())
+}
