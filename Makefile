@@ -32,7 +32,7 @@ NFPM_VERSION := v2.48.0
 NFPM_DIR     := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/srptd/tools/nfpm-$(NFPM_VERSION)
 GUEST        := $(GO) run ./tests/cmd/guest
 
-.PHONY: build build-ceph package-ceph test-ceph ceph-short test-hardware package test-package deps test lint vet unit guest demo shell bench pgo picture fuzz sim mutants crash soak scale clean
+.PHONY: build build-ceph package-ceph test-ceph ceph-short test-hardware package test-package deps test check lint vet unit guest demo shell bench pgo picture fuzz sim mutants crash soak scale clean
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -67,6 +67,10 @@ deps:
 	@scripts/promtool.sh
 
 test: deps lint vet unit guest ceph-short
+
+# The quick part of `test`. Lint has run vet already.
+check: deps lint
+	$(GO) test -short -vet=off -pgo=off $(PKGS)
 
 $(LINT_DIR)/golangci-lint:
 	@echo "Building golangci-lint $(LINT_VERSION) into $(LINT_DIR); this takes a few minutes, once."

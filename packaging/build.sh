@@ -46,7 +46,7 @@ for shell in bash fish zsh; do
 	"$build/srptd" completion $shell >"$build/$shell"
 done
 cp -R packaging "$stage"
-cp -R README.md LICENSE docs "$build/doc"
+cp -R README.md CONTRIBUTING.md LICENSE docs "$build/doc"
 cp LICENSE "$build/doc/copyright"
 # The manual links to these.
 find packaging -maxdepth 1 \( -name '*.toml' -o -name '*.service' -o -name 'alerts*' \) -exec cp -R {} "$build/doc/packaging" \;

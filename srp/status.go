@@ -20,7 +20,7 @@ type Status struct {
 	Logins uint64
 	// Refused has every cause, also those that have not occurred.
 	Refused map[Cause]uint64
-	// Stats forgets a host or disk that has left the policy, once its last command has ended.
+	// Stats forgets a host or disk that Policy.Hosts does not name, once its last command has ended.
 	Stats  map[scsi.StatsKey]*scsi.Stats
 	Stalls Stalls
 }

@@ -22,7 +22,7 @@ const sourceRoot = "../.."
 
 func manualPages(t *testing.T) (pages []doctest.Page) {
 	t.Helper()
-	for _, pattern := range []string{"README.md", "docs/*.md", "docs/*/*.md"} {
+	for _, pattern := range []string{"README.md", "CONTRIBUTING.md", "docs/*.md", "docs/*/*.md"} {
 		paths, _ := filepath.Glob(filepath.Join(sourceRoot, pattern)) // The patterns are valid.
 		for _, path := range paths {
 			pages = append(pages, doctest.Read(t, path))

@@ -17,6 +17,9 @@ import (
 const release = "1eafc22b3140b41c490122ba6be49c0f41eb4989"
 
 func TestTheGoAPIOfTheReleaseIsKept(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it compiles the release under every build tag; `make unit` runs it")
+	}
 	released := exportRelease(t)
 	current, err := filepath.Abs(root)
 	must(t, err)

@@ -104,6 +104,9 @@ func (s *soak) watch(ctx context.Context) error {
 }
 
 func TestSoak(t *testing.T) {
+	if testing.Short() {
+		t.Skip("`make unit` runs it")
+	}
 	// A test's own directory may be on tmpfs, where no I/O goes through io_uring.
 	dir, err := os.MkdirTemp("/var/tmp", "srptd-soak")
 	must(t, err)
