@@ -166,6 +166,7 @@ func TestASyntaxErrorIsReportedOnItsLineWithTheFix(t *testing.T) {
 		"read_only = True":    "read_only = true",
 		"allow = [any]":       "each entry in quotes",
 		"size =\u00a0'1G'":    "no-break space",
+		"size = „1G“":         "U+201E",
 		"size =":              "",
 		`serial = "open`:      "",
 		"serial = 'caf\xe9'":  "UTF-8",

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2/unstable"
 )
@@ -85,6 +86,10 @@ func locate(text string) (*place, *mistake) {
 	}
 	if syntax, ok := errors.AsType[*unstable.ParserError](parser.Error()); ok {
 		l.moveTo(parser.Range(syntax.Highlight))
+		// The parser's message would name only the first byte of a character outside ASCII.
+		if r, size := utf8.DecodeRuneInString(text[l.offset:]); size > 1 {
+			syntax.Message = fmt.Sprintf("unexpected character %#U", r)
+		}
 		l.failf("%s", syntax.Message)
 	}
 	return root, l.first
