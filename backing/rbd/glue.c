@@ -3,12 +3,17 @@
 #include "glue.h"
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
+
+static void send_event(int pipe, const void *event, size_t size) {
+	while (write(pipe, event, size) < 0 && errno == EINTR)
+		;
+}
 
 static void post(uintptr_t tag, int32_t result) {
 	int32_t event[2] = {(int32_t)(uint32_t)tag, result};
-	while (write((int)(tag >> 32), event, sizeof event) < 0 && errno == EINTR)
-		;
+	send_event((int)(tag >> 32), event, sizeof event);
 }
 
 static void completed(rbd_completion_t completion, void *tag) {
@@ -70,14 +75,23 @@ int glue_watch(struct glue_watch *watch) {
 	return rados_watch2(watch->io, watch->object, &watch->cookie, notified, watch_failed, watch);
 }
 
-static void quiesce(void *tag) { post((uintptr_t)tag, GLUE_QUIESCE); }
-static void unquiesce(void *tag) { post((uintptr_t)tag, GLUE_UNQUIESCE); }
-
-int glue_watch_snapshots(rbd_image_t image, uintptr_t tag, uint64_t *handle) {
-	return rbd_quiesce_watch(image, quiesce, unquiesce, (void *)tag, handle);
+static void notice_came(void *pipe, uint64_t id, uint64_t cookie, uint64_t notifier, void *data, size_t length) {
+	struct glue_notice notice = {id, cookie};
+	if (length != 0)
+		memcpy(notice.data, data, length < sizeof notice.data ? length : sizeof notice.data);
+	send_event((uintptr_t)pipe, &notice, sizeof notice);
 }
 
-int glue_notify_self(rados_t cluster, rados_ioctx_t io, const char *object, uint64_t timeout_ms) {
+static void notices_failed(void *pipe, uint64_t cookie, int err) {
+	struct glue_notice notice = {0, cookie, err};
+	send_event((uintptr_t)pipe, &notice, sizeof notice);
+}
+
+int glue_watch_notices(rados_ioctx_t io, const char *object, uintptr_t pipe, uint64_t *cookie) {
+	return rados_watch2(io, object, cookie, notice_came, notices_failed, (void *)pipe);
+}
+
+int glue_notify_librbd(rados_t cluster, rados_ioctx_t io, const char *object, uint64_t cookie, uint64_t timeout_ms) {
 	char *reply = NULL;
 	size_t length = 0, ack_count, silent_count;
 	struct notify_ack_t *acks;
@@ -88,7 +102,7 @@ int glue_notify_self(rados_t cluster, rados_ioctx_t io, const char *object, uint
 	if (rc == -ETIMEDOUT && length != 0 &&
 	    rados_decode_notify_response(reply, length, &acks, &ack_count, &silent, &silent_count) == 0) {
 		for (size_t i = 0; i < ack_count; i++)
-			if (acks[i].notifier_id == rados_get_instance_id(cluster))
+			if (acks[i].notifier_id == rados_get_instance_id(cluster) && acks[i].cookie != cookie)
 				rc = 0;
 		rados_free_notify_response(acks, ack_count, silent);
 	}

@@ -19,11 +19,12 @@ struct glue_watch { rados_ioctx_t io; char *object; uintptr_t tag; uint64_t cook
 
 int glue_watch(struct glue_watch *watch);
 
-// The results in the events of glue_watch_snapshots.
-enum { GLUE_QUIESCE, GLUE_UNQUIESCE };
+// A glue_notice is the start of a notice, filled up with zeros, or else the error that ended the watch.
+struct glue_notice { uint64_t id, cookie; int32_t error; char data[36]; };
 
-int glue_watch_snapshots(rbd_image_t image, uintptr_t tag, uint64_t *handle);
+// glue_watch_notices writes an object's notices to a pipe, and leaves them unanswered.
+int glue_watch_notices(rados_ioctx_t io, const char *object, uintptr_t pipe, uint64_t *cookie);
 
-// glue_notify_self sends an empty notice to an object's watchers. It gives
-// -ETIMEDOUT unless this client is among those that acknowledge it.
-int glue_notify_self(rados_t cluster, rados_ioctx_t io, const char *object, uint64_t timeout_ms);
+// glue_notify_librbd sends an empty notice to an object's watchers. It gives -ETIMEDOUT
+// unless this client answers it through another watch than the one with that cookie.
+int glue_notify_librbd(rados_t cluster, rados_ioctx_t io, const char *object, uint64_t cookie, uint64_t timeout_ms);

@@ -43,6 +43,7 @@ type Store struct {
 	gate       Gate
 	peers      *Peers
 	quiescer   quiescer
+	header     *headerWatch
 
 	events, posts *os.File // the ends of the pipe from Ceph's threads
 	tag           uintptr  // of slot 0
@@ -181,23 +182,24 @@ func (s *Store) Refresh() (backing.Info, error) {
 }
 
 // Close implements backing.Store. No call of the store or of its Peers may be
-// under way. It blocks while the cluster does not answer, or a snapshot is being taken.
+// under way. It blocks while the cluster does not answer.
 func (s *Store) Close() (err error) {
 	if s.peers != nil {
 		s.peers.close()
 	}
+	if s.header != nil {
+		err = s.header.close()
+	}
 	if s.image != nil {
-		s.quiescer.stop()
-		err = errorOf(C.rbd_close(s.image))
-		if errors.Is(err, errBlocklisted) {
-			err = nil // A fenced client has nothing left to flush.
+		// A fenced client has nothing left to flush.
+		if failure := errorOf(C.rbd_close(s.image)); !errors.Is(failure, errBlocklisted) {
+			err = errors.Join(err, failure)
 		}
 	}
 	s.client.close()
 	if s.posts != nil {
 		err = errors.Join(err, s.posts.Close())
 		<-s.reaped
-		s.quiescer.running.Wait()
 		err = errors.Join(err, s.events.Close())
 	}
 	return err

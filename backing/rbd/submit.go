@@ -47,11 +47,8 @@ type slot struct {
 	pins     runtime.Pinner
 }
 
-// These take the place of a slot's index in the events that belong to no request.
-const (
-	watchSlot    = math.MaxUint32 - iota // from Peers.Watch
-	snapshotSlot                         // from watchSnapshots
-)
+// watchSlot takes the place of a slot's index in the events of Peers.Watch.
+const watchSlot = math.MaxUint32
 
 var glueOps = [...]C.enum_glue_op{
 	backing.OpRead: C.GLUE_READ, backing.OpWrite: C.GLUE_WRITE, backing.OpFlush: C.GLUE_FLUSH,
@@ -202,7 +199,7 @@ func (s *Store) startReaping() error {
 	if err != nil {
 		return err
 	}
-	s.events, s.posts, s.quiescer.requests = events, posts, make(chan C.int, 2)
+	s.events, s.posts = events, posts
 	s.tag, s.reaped = s.posts.Fd()<<32, make(chan struct{}) // Fd makes that end block, as C needs.
 	s.peers = &Peers{client: s.client, nudged: make(chan struct{}, 1)}
 	go s.reap()
@@ -213,7 +210,6 @@ func (s *Store) startReaping() error {
 func (s *Store) reap() {
 	const eventSize = 8 // Each is written at once, so reads never split one.
 	defer close(s.reaped)
-	defer close(s.quiescer.requests)
 	batch := make([]byte, 256*eventSize)
 	for {
 		n, err := s.events.Read(batch)
@@ -224,17 +220,14 @@ func (s *Store) reap() {
 		}
 		for event := batch[:n]; len(event) != 0; event = event[eventSize:] {
 			index, result := binary.NativeEndian.Uint32(event), C.int(binary.NativeEndian.Uint32(event[4:]))
-			switch index {
-			case watchSlot:
+			if index == watchSlot {
 				s.peers.watched(result)
-			case snapshotSlot:
-				s.quiescer.requests <- result
-			default:
-				s.mu.Lock()
-				at := s.slots[index]
-				s.mu.Unlock()
-				s.answered(at, result)
+				continue
 			}
+			s.mu.Lock()
+			at := s.slots[index]
+			s.mu.Unlock()
+			s.answered(at, result)
 		}
 	}
 }

@@ -23,8 +23,6 @@ import (
 type testGate struct {
 	inFlight atomic.Int32
 	refusing atomic.Bool
-	// leaving, unless nil, runs when a request leaves.
-	leaving func()
 }
 
 var errRefused = errors.New("the test's gate refuses")
@@ -37,21 +35,16 @@ func (g *testGate) Enter(bool) (uint64, error) {
 	return 1, nil
 }
 
-func (g *testGate) Leave(uint64) {
-	if g.leaving != nil {
-		g.leaving()
-	}
-	g.inFlight.Add(-1)
-}
+func (g *testGate) Leave(uint64) { g.inFlight.Add(-1) }
 
-// slowSnapshot is an `rbd snap create` that waits for one client until the test lets that answer.
+// slowSnapshot is an `rbd snap create` that waits for a silent client until finish is called.
 type slowSnapshot struct {
 	*testing.T
 	*storeio.Driver
-	spec   string
-	maker  *exec.Cmd
-	output bytes.Buffer
-	answer func()
+	spec    string
+	maker   *exec.Cmd
+	output  bytes.Buffer
+	unblock func()
 }
 
 func write(offset int64, value byte) *backing.Request {
@@ -72,21 +65,8 @@ func openHolding(t *testing.T, image string, maxHold time.Duration) *rbd.Store {
 func startSlowSnapshot(t *testing.T, image string, impatient *rbd.Store) *slowSnapshot {
 	t.Helper()
 	s := &slowSnapshot{T: t, Driver: storeio.NewDriver(1, true), spec: cephlab.Pool + "/" + image + "@s"}
-
-	// A gate that blocks keeps a store from hearing anything more from librbd.
-	slow, slowDriver, blocked, answer := open(t, image), storeio.NewDriver(1, true), make(chan struct{}), make(chan struct{})
-	slow.SetGate(&testGate{leaving: func() { close(blocked); <-answer }})
-	s.answer = sync.OnceFunc(func() { close(answer) })
-	slowDriver.Start(slow, 0, &backing.Request{Op: backing.OpRead, Data: make([]byte, 512)})
-	<-blocked
-	t.Cleanup(func() {
-		s.answer()
-		slowDriver.Wait()
-		must(t, slow.Close())
-		slowDriver.Close()
-		s.Close()
-	})
-
+	t.Cleanup(s.Close)
+	s.unblock = cluster.SilentClient(t, image)
 	s.maker = cluster.StartRBD(t, &s.output, "snap", "create", "--no-progress", s.spec)
 	eventually(t, "a write to be held for too long", func() bool { return errors.Is(s.Do(impatient, write(0, 1)), syscall.EAGAIN) })
 	return s
@@ -94,7 +74,7 @@ func startSlowSnapshot(t *testing.T, image string, impatient *rbd.Store) *slowSn
 
 func (s *slowSnapshot) finish() {
 	s.Helper()
-	s.answer()
+	s.unblock()
 	if err := s.maker.Wait(); err != nil {
 		s.Fatal(err, s.output.String())
 	}
@@ -170,7 +150,7 @@ func TestWritesResumeAfterASnapshotsMakerDies(t *testing.T) {
 	r, value := s.hold(patient, 512)
 	must(t, s.maker.Process.Kill())
 	_ = s.maker.Wait() // It was killed.
-	s.Wait()           // The slow client is still silent, and must not matter.
+	s.Wait()           // The silent client is still there, and must not matter.
 	if r.Err != nil || s.blockOf(patient, 512) != value {
 		t.Error("the held write did not land:", r.Err)
 	}
@@ -207,4 +187,64 @@ func TestSnapshotFailsIfWritesDoNotEnd(t *testing.T) {
 	must(t, d.Do(store, write(0, 2)))
 	cluster.RBD(t, "snap", "create", spec+"@s")
 	must(t, store.Close())
+}
+
+// TestStoresComeAndGoAmidSnapshots meets a quiesce at any stage of an open or
+// close, and two snapshots at once. A mistake there hangs or aborts the process.
+func TestStoresComeAndGoAmidSnapshots(t *testing.T) {
+	t.Parallel()
+	image := cluster.Image(t, mib)
+	var (
+		makers, users sync.WaitGroup
+		done          atomic.Bool
+	)
+	for range 3 {
+		users.Go(func() {
+			d := storeio.NewDriver(1, true)
+			defer d.Close()
+			for !done.Load() {
+				store, err := rbd.Open(options(image))
+				if err == nil {
+					err = errors.Join(d.Do(store, write(0, 1)), store.Close())
+				}
+				if err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	for maker := range 2 {
+		makers.Go(func() {
+			for i := range 10 {
+				var output bytes.Buffer
+				if err := cluster.StartRBD(t, &output, "snap", "create", fmt.Sprintf("%s/%s@%d-%d", cephlab.Pool, image, maker, i)).Wait(); err != nil {
+					t.Error(err, output.String())
+				}
+			}
+		})
+	}
+	makers.Wait()
+	done.Store(true)
+	users.Wait()
+}
+
+func TestTwoSnapshotsAtOnceBothSucceed(t *testing.T) {
+	t.Parallel()
+	image := cluster.Image(t, mib)
+	impatient, patient := openHolding(t, image, 100*time.Millisecond), open(t, image)
+	s := startSlowSnapshot(t, image, impatient)
+	r, value := s.hold(patient, 512)
+	var output bytes.Buffer
+	second := cluster.StartRBD(t, &output, "snap", "create", s.spec+"2")
+	time.Sleep(2 * time.Second) // If it is not waiting by then, the test shows less.
+	s.finish()
+	if err := second.Wait(); err != nil {
+		t.Fatal(err, output.String())
+	}
+	s.Wait()
+	if r.Err != nil || s.blockOf(patient, 512) != value || cluster.Export(t, s.spec)[512] == value {
+		t.Error("the held write is in the snapshot, or not in the image:", r.Err)
+	}
+	must(t, errors.Join(impatient.Close(), patient.Close()))
 }
