@@ -75,10 +75,11 @@ func (f *fill) choose(t *Task, op backing.Op) {
 func (f *fill) next(t *Task) {
 	var data []byte
 	f.piece = t.state.rangePieceOf(f.left)
-	if f.op == backing.OpWrite {
+	switch f.op {
+	case backing.OpWrite:
 		f.piece = min(f.left.Blocks, uint64(len(t.scratch())>>t.state.shift))
 		data = t.scratch()[:f.piece<<t.state.shift]
-	} else if f.op == backing.OpWriteSame {
+	case backing.OpWriteSame:
 		data = t.dataOut()
 	}
 	t.aim(f.left.LBA, f.piece)

@@ -65,3 +65,8 @@ func (s *Server) knownPorts() []PortID {
 	defer s.mu.Unlock()
 	return s.ports
 }
+
+// Ping calls done, from any goroutine, once every lane has run; done must not block.
+func (s *Server) Ping(done func()) {
+	s.raise(&barrier{matches: func(*Task) bool { return false }, drained: done})
+}
