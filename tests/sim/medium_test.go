@@ -46,7 +46,7 @@ func (m *medium) Submit(_ *backing.Queue, r *backing.Request) bool {
 	case r.Op == backing.OpCopy && m.declines():
 		r.Err = errors.ErrUnsupported
 	case r.Op == backing.OpCopy:
-		copy(m.data[offset:][:r.Length], r.Source.(*medium).data[r.SourceOffset-ballastSize:])
+		copy(m.data[offset:][:r.Length], backing.CopyOrigin(r.Source).(*medium).data[r.SourceOffset-ballastSize:])
 	}
 	return true
 }
