@@ -38,7 +38,7 @@ const maxSightings = 64
 
 // observe takes in a beat that was read between start and end.
 func (p *peer) observe(b beat, start, end time.Time) {
-	if b.Epoch < p.beat.Epoch { // The beat has been deleted, since the peer left or was fenced.
+	if b.Epoch < p.beat.Epoch { // The beat has been deleted, since the peer resigned or was fenced.
 		return
 	}
 	if b.Epoch > p.beat.Epoch {
@@ -297,8 +297,8 @@ type Status struct {
 	Ports  []scsi.PortID
 	Peers  []PeerStatus
 	Fences uint64
-	// Held says why writes are refused, or is nil.
-	Held error
+	// Refusal says why writes are refused, or is nil.
+	Refusal error
 }
 
 // PeerStatus is another gateway.
@@ -314,9 +314,9 @@ type PeerStatus struct {
 func (m *Member) Status() Status {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	s := Status{Identity: m.record.Identity, Ports: m.record.Ports, Fences: m.record.Fences, Held: m.refusalLocked(true)}
-	if s.Held != nil && m.trouble != nil {
-		s.Held = fmt.Errorf("%w: %w", s.Held, m.trouble)
+	s := Status{Identity: m.record.Identity, Ports: m.record.Ports, Fences: m.record.Fences, Refusal: m.refusalLocked(true)}
+	if s.Refusal != nil && m.trouble != nil {
+		s.Refusal = fmt.Errorf("%w: %w", s.Refusal, m.trouble)
 	}
 	for _, e := range m.record.Members {
 		if p := m.peers[e.Address]; p != nil {

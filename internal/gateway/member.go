@@ -68,10 +68,10 @@ type Options struct {
 
 // The reasons for which a membership ends.
 var (
-	ErrFenced  = errors.New("another gateway has fenced this one")
-	ErrStalled = errors.New("this gateway did not run for longer than its lease")
-	ErrCutOff  = errors.New("this gateway has long been out of touch with Ceph, so the others will have fenced it")
-	ErrLeft    = errors.New("this gateway has left")
+	ErrFenced   = errors.New("another gateway has fenced this one")
+	ErrStalled  = errors.New("this gateway did not run for longer than its lease")
+	ErrCutOff   = errors.New("this gateway has long been out of touch with Ceph, so the others will have fenced it")
+	ErrResigned = errors.New("this gateway has left")
 )
 
 // Member is one Ceph client's part in serving a disk. Once it has ended, the
@@ -108,7 +108,7 @@ type Member struct {
 }
 
 // Join makes the client a member, and returns once it may write: when every other
-// member has been heard from or fenced. Even after an error, call Leave.
+// member has been heard from or fenced. Even after an error, call Resign.
 func Join(ctx context.Context, cluster Cluster, opts Options) (*Member, error) {
 	m := &Member{
 		opts: opts, cluster: cluster, address: cluster.Address(),
@@ -151,11 +151,11 @@ func (m *Member) await(ctx context.Context, done func() bool) error {
 	}
 }
 
-// Leave ends the membership and, if no change is in flight, spares the others a
+// Resign ends the membership and, if no change is in flight, spares the others a
 // fence. It blocks while the cluster does not answer. Then the Cluster may be closed.
-func (m *Member) Leave() error {
+func (m *Member) Resign() error {
 	m.mu.Lock()
-	m.endLocked(ErrLeft)
+	m.endLocked(ErrResigned)
 	drained := len(m.inFlight) == 0
 	m.mu.Unlock()
 	m.running.Wait()
@@ -266,16 +266,16 @@ func (m *Member) checkStallLocked(now time.Time) {
 	}
 }
 
-// HeldError fails a request that was not sent to the store. It matches syscall.EAGAIN.
-type HeldError string
+// RefusalError fails a request that was not sent to the store. It matches syscall.EAGAIN.
+type RefusalError string
 
-func (e HeldError) Error() string { return string(e) }
-func (HeldError) Unwrap() error   { return syscall.EAGAIN }
+func (e RefusalError) Error() string { return string(e) }
+func (RefusalError) Unwrap() error   { return syscall.EAGAIN }
 
 const (
-	errEnded       HeldError = "this gateway is not a member of the disk's gateways"
-	errUnconfirmed HeldError = "the Ceph cluster is not answering"
-	errOverdue     HeldError = "another gateway's heartbeat is overdue"
+	errEnded       RefusalError = "this gateway is not a member of the disk's gateways"
+	errUnconfirmed RefusalError = "the Ceph cluster is not answering"
+	errOverdue     RefusalError = "another gateway's heartbeat is overdue"
 )
 
 // refusalLocked says why a request, or one that changes data, may not go to the store now.
@@ -299,7 +299,7 @@ type Gate struct{ m *Member }
 // Gate returns the member's gate.
 func (m *Member) Gate() Gate { return Gate{m} }
 
-// Enter admits a request to the store, or fails it with a HeldError.
+// Enter admits a request to the store, or fails it with a RefusalError.
 func (g Gate) Enter(changes bool) (ticket uint64, err error) {
 	m := g.m
 	m.mu.Lock()

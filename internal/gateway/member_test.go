@@ -59,7 +59,7 @@ func (w *world) serve(number int) {
 	})
 	defer w.running.Go(func() {
 		c.drain(^uint64(0))
-		_ = m.Leave() // The others fence one that cannot.
+		_ = m.Resign() // The others fence one that cannot.
 	})
 	if err != nil {
 		return
@@ -259,7 +259,7 @@ func TestStallBeyondALeaseEndsEvenALoneMember(t *testing.T) {
 			if _, refusal := m.Gate().Enter(false); err != nil || !errors.Is(m.Err(), want) || (refusal == nil) != (want == nil) {
 				t.Errorf("after %s: joined with %v, ended with %v, and refuses with %v", stall, err, m.Err(), refusal)
 			}
-			if err := m.Leave(); err != nil {
+			if err := m.Resign(); err != nil {
 				t.Error(err)
 			}
 		})
@@ -270,7 +270,7 @@ func TestUnusableRecordIsLeftAlone(t *testing.T) {
 	for _, text := range []string{"", "{}", "junk", `{"format":2,"version":1,"members":7}`, `{"format":1,"version":1,"members":7}`} {
 		w := &world{T: t, random: rand.New(rand.NewPCG(0, 0)), record: []byte(text), version: 1}
 		m, err := gateway.Join(t.Context(), &client{world: w}, gateway.Options{Lease: lease})
-		if !errors.Is(err, gateway.ErrRecord) || !errors.Is(m.Leave(), gateway.ErrRecord) || w.version != 1 {
+		if !errors.Is(err, gateway.ErrRecord) || !errors.Is(m.Resign(), gateway.ErrRecord) || w.version != 1 {
 			t.Errorf("%q: %v, and version %d", text, err, w.version)
 		}
 	}

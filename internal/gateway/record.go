@@ -137,6 +137,15 @@ func read(c Cluster) (*record, error) {
 	return decodeRecord(data)
 }
 
+// ReadIdentity returns a disk's identity without joining, and whether a gateway has given it one.
+func ReadIdentity(c Cluster) (id Identity, given bool, err error) {
+	r, err := read(c)
+	if err != nil {
+		return Identity{}, false, err
+	}
+	return r.Identity, r.Version != 0, nil
+}
+
 // update applies edit to the newest record, again if another change gets in first.
 // It returns the record, which it has stored if edit returned true.
 func update(c Cluster, edit func(*record) bool) (*record, error) {

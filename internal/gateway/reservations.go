@@ -66,7 +66,7 @@ func (m *Member) deliver() {
 	})
 }
 
-const errUnacknowledged HeldError = "a change of the reservations was not confirmed in time by Ceph and every gateway"
+const errUnacknowledged RefusalError = "a change of the reservations was not confirmed in time by Ceph and every gateway"
 
 // CompareAndSet implements scsi.ReservationStore. Even a mere comparison waits for
 // the other gateways, since it may be the retry of a change that some have yet to apply.

@@ -43,7 +43,7 @@ const commonPhysicalBlock = 4096
 func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 	entry := d.wanted()
 	unit := scsi.DiskConfig{
-		Identity:         identityOf(entry, d.record),
+		Identity:         IdentityOf(entry, d.record),
 		Store:            store,
 		Expected:         d.state.Retried(),
 		BlockSize:        cmp.Or(d.record.BlockSize, 512),
@@ -70,9 +70,9 @@ func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 	return unit
 }
 
-// identityOf gives no designator unless it can give all. With only some, a host would
+// IdentityOf gives no designator unless it can give all. With only some, a host would
 // take the disk for another.
-func identityOf(entry config.Disk, record state.Disk) scsi.Identity {
+func IdentityOf(entry config.Disk, record state.Disk) scsi.Identity {
 	pinned := entry.Identity
 	id := scsi.Identity{Vendor: cmp.Or(pinned.Vendor, "SRPTD"), Model: cmp.Or(pinned.Model, "Disk")}
 	if record.Serial != "" && (len(record.NAA) != 0 || pinned.NoNAA) {

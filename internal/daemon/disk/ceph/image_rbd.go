@@ -7,6 +7,7 @@ import (
 
 	"github.com/srptd/srptd/backing/rbd"
 	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/gateway"
 )
 
@@ -16,6 +17,7 @@ func openImage(cluster config.Ceph, entry config.Disk) (image, gateway.Cluster, 
 	store, err := rbd.Open(rbd.Options{
 		Config: cluster.Config, User: cluster.User, Keyring: cluster.Keyring,
 		Pool: entry.RBD.Pool, Namespace: entry.RBD.Namespace, Image: entry.RBD.Image, ReadOnly: entry.ReadOnly,
+		MaxHold: cluster.Lease,
 	})
 	if err != nil {
 		return nil, nil, err
@@ -31,4 +33,12 @@ func (i rbdImage) inspect() error {
 		return err
 	}
 	return nil
+}
+
+func (i rbdImage) locate() (where disk.Whereabouts, known bool) {
+	err := i.CheckName()
+	if errors.Is(err, rbd.ErrMoved) {
+		return disk.Whereabouts{Problem: err.Error(), Displaced: true}, true
+	}
+	return disk.Whereabouts{}, err == nil
 }

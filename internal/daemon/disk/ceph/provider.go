@@ -97,7 +97,7 @@ func (p *Provider) start(r disk.Request) {
 	go func() {
 		defer cancel()
 		a.store, a.err = join(ctx, p.Cluster, r, opts)
-		channelsEnded := last == nil || !errors.Is(last.member.Err(), gateway.ErrLeft)
+		channelsEnded := last == nil || !errors.Is(last.member.Err(), gateway.ErrResigned)
 		if a.err == nil && channelsEnded {
 			if err := a.store.releaseOwn(); err != nil {
 				a.store, a.err = nil, errors.Join(err, a.store.Close())
@@ -144,6 +144,7 @@ func (p *Provider) follow(s *store, r disk.Request) {
 	addPorts()
 	reconcile, size := func() { r.Recheck(func() bool { return true }) }, s.Info().Size
 	s.poll(10*time.Second, s.askHealth)
+	s.poll(2*time.Second, s.askWhereabouts)
 	s.poll(time.Second, func() {
 		addPorts()
 		err := s.inspect()
@@ -157,7 +158,7 @@ func (p *Provider) follow(s *store, r disk.Request) {
 	})
 	go func() {
 		<-s.member.Ended()
-		if !errors.Is(s.member.Err(), gateway.ErrLeft) {
+		if !errors.Is(s.member.Err(), gateway.ErrResigned) {
 			ended := p.DropHosts(r.Entry.Name)
 			r.Log.WithField("reason", s.member.Err().Error()).WithField("channels", ended).
 				Error("this gateway has lost the disk; it has ended its hosts' channels, and joins again as a new client")
@@ -168,13 +169,19 @@ func (p *Provider) follow(s *store, r disk.Request) {
 
 // Examine opens the image without joining its gateways. It blocks while the cluster does not answer.
 func (p *Provider) Examine(r disk.Request) (state.Store, error) {
-	opened, _, err := openImage(p.Cluster, r.Entry)
+	opened, peers, err := openImage(p.Cluster, r.Entry)
 	if err != nil {
 		return state.Store{}, err
 	}
 	found := originOf(opened)
-	return found, opened.Close()
+	return found, errors.Join(examine(opened, peers, r), opened.Close())
 }
+
+// Watch implements disk.Watcher with what the last poll found, so it never waits for the cluster.
+func (p *Provider) Watch() disk.Whereabouts { return *p.last.Load().where.Load() }
+
+// CheckCopy implements disk.Watcher. It is never asked, since no image lasts only while it is open.
+func (*Provider) CheckCopy(config.Disk) error { return errors.ErrUnsupported }
 
 func (p *Provider) Reservations() scsi.ReservationStore {
 	if s := p.last.Load(); s != nil {
@@ -184,7 +191,7 @@ func (p *Provider) Reservations() scsi.ReservationStore {
 }
 
 func (*Provider) Advise(_ string, failure error) string {
-	if _, held := errors.AsType[gateway.HeldError](failure); held {
+	if _, refused := errors.AsType[gateway.RefusalError](failure); refused {
 		return ""
 	}
 	return "see `ceph status`"

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +28,8 @@ type image interface {
 	guard(gateway.Gate)
 	// inspect reads the size again, and says if the image can no longer be shared. It may block.
 	inspect() error
+	// locate says whether the image's name still leads to it, unless it cannot find out. It may block.
+	locate() (where disk.Whereabouts, known bool)
 }
 
 // store is an image and this gateway's membership of those that serve it.
@@ -39,6 +42,7 @@ type store struct {
 	polling sync.WaitGroup
 	health  atomic.Pointer[health]
 	unfit   atomic.Pointer[error]
+	where   atomic.Pointer[disk.Whereabouts]
 }
 
 type health struct {
@@ -48,20 +52,6 @@ type health struct {
 
 // closeWait is how long Close waits for the cluster before it goes on without.
 const closeWait = 4 * time.Second
-
-// vet runs before anything is written to an image. One that is not the disk's is refused or,
-// since it has neither the disk's reservations nor its gateways, is offered a new identity.
-func vet(opened image, r disk.Request, offer *gateway.Identity) error {
-	err := r.Record.CheckStore(originOf(opened))
-	if r.Adoption == nil {
-		return err
-	}
-	if errors.Is(err, state.ErrDifferentStore) {
-		fresh := disk.PinsOf(r.Entry).Fresh()
-		offer.Serial, offer.NAA = fresh.Serial, hex.EncodeToString(fresh.NAA)
-	}
-	return nil
-}
 
 func originOf(opened image) state.Store {
 	info := opened.Info()
@@ -74,12 +64,13 @@ func join(ctx context.Context, cluster config.Ceph, r disk.Request, opts gateway
 	if err != nil {
 		return nil, err
 	}
-	if err := vet(opened, r, &opts.Identity); err != nil {
+	if err := vet(opened, peers, r, &opts.Identity); err != nil {
 		return nil, errors.Join(err, opened.Close())
 	}
 	s := &store{image: opened, lease: opts.Lease}
 	s.self = admin.Gateway{Number: opts.Number, Host: opts.Host, Client: peers.Address(), State: admin.GatewaySelf}
 	s.health.Store(&health{})
+	s.where.Store(&disk.Whereabouts{})
 	s.member, err = gateway.Join(ctx, peers, opts)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", r.Entry.Path, err), s.Close())
@@ -108,10 +99,7 @@ func (s *store) Identity() (state.Identity, error) {
 
 // CheckIdentity implements disk.SharedStore.
 func (s *store) CheckIdentity(unit scsi.DiskConfig) error {
-	if own, shared := identityOf(unit), s.member.Status().Identity; own != shared {
-		return fmt.Errorf("the image's identity is %+v and this configuration makes it %+v; give every gateway the same keys for this disk", shared, own)
-	}
-	return nil
+	return checkIdentity(identityOf(unit), s.member.Status().Identity)
 }
 
 // releaseOwn ends a RESERVE that was made through this gateway, whose channels have all ended.
@@ -133,12 +121,12 @@ func (s *store) Refresh() (backing.Info, error) {
 	return s.Info(), s.member.Err()
 }
 
-// Close has nothing to flush. If it cannot take its leave, the others fence this gateway.
+// Close has nothing to flush. If it cannot resign, the others fence this gateway.
 func (s *store) Close() error {
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)
-		_ = s.member.Leave()
+		_ = s.member.Resign()
 		s.polling.Wait()
 		_ = s.image.Close()
 	}()
@@ -170,6 +158,12 @@ func (s *store) askHealth() {
 	s.health.Store(&health{status, reasons})
 }
 
+func (s *store) askWhereabouts() {
+	if where, known := s.locate(); known {
+		s.where.Store(&where)
+	}
+}
+
 // describe adds the cluster and the gateways to a disk's status.
 func (s *store) describe(status *admin.Disk) {
 	view, cluster, c := s.member.Status(), s.health.Load(), status.Ceph
@@ -179,7 +173,7 @@ func (s *store) describe(status *admin.Disk) {
 	}
 	self := s.self
 	self.Heard = time.Now()
-	c.Health, c.Reasons, c.Writable, c.Gateways = cluster.status, append([]string{}, cluster.reasons...), view.Held == nil, []admin.Gateway{self}
+	c.Health, c.Reasons, c.Writable, c.Gateways = cluster.status, append([]string{}, cluster.reasons...), view.Refusal == nil, []admin.Gateway{self}
 	for _, p := range view.Peers {
 		g := admin.Gateway{Number: p.Number, Host: p.Host, Client: p.Address, State: admin.GatewayUp, Heard: p.Heard}
 		if p.Condemned {
@@ -191,8 +185,9 @@ func (s *store) describe(status *admin.Disk) {
 	}
 	switch {
 	case status.State != admin.DiskOnline:
-	case view.Held != nil:
-		status.Problem = fmt.Sprintf("hosts are told to retry, since %v; see `ceph status`", view.Held)
+	case view.Refusal != nil:
+		refusal := fmt.Sprintf("hosts are told to retry, since %v; see `ceph status`", view.Refusal)
+		status.Problem = strings.TrimSuffix(refusal+". Also, "+status.Problem, ". Also, ")
 	case c.Health == "HEALTH_ERR" && status.Problem == "":
 		status.Problem = fmt.Sprintf("Ceph reports %s; see `ceph health detail`", c.HealthText())
 	}
