@@ -5,9 +5,7 @@ package ceph
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -103,19 +101,25 @@ func TestShrunkOrReplacedImageWaitsForTheOperator(t *testing.T) {
 	act(admin.PutOnline)
 	g.awaitProblem("not the store that this disk was last served from")
 	adopt()
-	h.expectBlock(0, 2)
 	if g.disk().NAA == original {
 		t.Error("the copy has the original's NAA")
 	}
+	// It is another disk, so hosts that knew the original get it only on the operator's word.
+	h.attentions()
+	if outcome := h.try(sector.Read(0, 1)).Outcome; outcome != "5/2500" {
+		t.Errorf("a host that may hold the original gets %s", outcome)
+	}
+	_, err := g.admin.Reload(t.Context(), admin.ReloadRequest{Force: true})
+	must(t, err)
+	h.expectBlock(0, 2)
 
 	g.stop()
-	file, configFile := filepath.Join(t.TempDir(), "export"), filepath.Join(g.dir, "srptd.toml")
+	file := filepath.Join(t.TempDir(), "export")
 	cluster.RBD(t, "export", spec, file)
-	toml, err := os.ReadFile(configFile)
-	must(t, errors.Join(err, os.WriteFile(configFile, bytes.Replace(toml, []byte("rbd:"+spec), []byte(file), 1), 0o600)))
-	g.start().awaitProblem("it was an RBD image")
+	g.edit("rbd:"+spec, file)
+	g.start().awaitProblem("not the store that this disk was last served from", `it was "rbd:`)
 	mentions(t, act(admin.Adopt), "--new-identity")
-	_, err = g.admin.Disk(t.Context(), admin.DiskRequest{Name: "shared", Action: admin.Adopt, NewIdentity: true})
+	_, err = g.admin.Disk(t.Context(), admin.DiskRequest{Name: "shared", Action: admin.Adopt, NewIdentity: true, Force: true})
 	must(t, err)
 	h.expectBlock(0, 2)
 }
@@ -174,6 +178,9 @@ func TestLargeBlocksHaveNoCompareAndWrite(t *testing.T) {
 
 	other := launch(t, setup{number: 3, image: image, disk: "block_size = 512"})
 	other.awaitProblem("the image's identity", "the same keys")
+	report, err := other.reload(true)
+	must(t, err)
+	mentions(t, strings.Join(report.Warnings, "\n"), "the image's identity")
 	if outcome := other.host(1).try(scsitest.Inquiry(0x83)).Outcome; outcome != "5/2500" {
 		t.Errorf("a gateway that has not taken the image's identity answers INQUIRY with %s", outcome)
 	}

@@ -88,10 +88,12 @@ func TestStoppedGatewayLandsNoStaleWrite(t *testing.T) {
 
 func TestHostFencedThroughOneGatewayCannotWriteThroughTheOther(t *testing.T) {
 	t.Parallel()
-	for name, stop := range map[string]bool{"running": false, "stopped": true} {
+	for name, c := range map[string]struct{ stop, wrapped bool }{
+		"running": {}, "stopped": {stop: true}, "running wrapped": {wrapped: true}, "stopped wrapped": {true, true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			a, b := pair(t, setup{lease: shortLease}, setup{cephConfig: throttled(t)})
+			a, b := pair(t, setup{lease: shortLease, wrapped: c.wrapped}, setup{cephConfig: throttled(t), wrapped: c.wrapped})
 			client, victim, survivor := b.awaitPeers(1), b.host(1), a.host(2)
 			victim.mustReserve(scsitest.RegisterAndIgnore, 1)
 			victim.mustReserve(scsitest.Reserve, 0)
@@ -99,7 +101,7 @@ func TestHostFencedThroughOneGatewayCannotWriteThroughTheOther(t *testing.T) {
 			late := host{b, Path{1, heldBlocks}}
 			late.expect(good, scsitest.TestUnitReady())
 			writers := holdWrites(b, 1)
-			if stop {
+			if c.stop {
 				b.signal(syscall.SIGSTOP)
 				writers.Go(func() { late.try(fill(heldBlocks, stale)) })
 			}
@@ -107,7 +109,7 @@ func TestHostFencedThroughOneGatewayCannotWriteThroughTheOther(t *testing.T) {
 
 			survivor.mustReserve(scsitest.PreemptAndAbort, 1)
 			atFence := survivor.expect(good, sector.Read(0, heldBlocks+1))
-			if stop {
+			if c.stop {
 				resume(b, client, writers)
 			}
 			writers.Wait()

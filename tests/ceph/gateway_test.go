@@ -34,15 +34,17 @@ type setup struct {
 	image             string
 	lease, cephConfig string
 	target, disk      string // more lines for those tables
+	wrapped           bool   // the stores are served through a forwarder
 }
 
 // gateway is a process that shows every host an image as LUN 0 and a RAM disk as LUN 1.
 type gateway struct {
 	*testing.T
-	dir    string
-	admin  *admin.Client
-	cmd    *exec.Cmd
-	orders *rpc.Client
+	dir     string
+	wrapped bool
+	admin   *admin.Client
+	cmd     *exec.Cmd
+	orders  *rpc.Client
 }
 
 func must(t testing.TB, err error) {
@@ -65,7 +67,7 @@ func launch(t *testing.T, s setup) *gateway {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "gateway") //nolint:usetesting // a test's own directory can be too long for a socket
 	must(t, err)
-	g := &gateway{T: t, dir: dir, admin: admin.NewClient(filepath.Join(dir, "socket"))}
+	g := &gateway{T: t, dir: dir, wrapped: s.wrapped, admin: admin.NewClient(filepath.Join(dir, "socket"))}
 	must(t, os.WriteFile(filepath.Join(dir, "srptd.toml"), fmt.Appendf(nil, `state_dir = "%s/state"
 socket = "%[1]s/socket"
 [target]
@@ -124,7 +126,7 @@ func (g *gateway) start() *gateway {
 	must(g, err)
 	defer log.Close()
 	g.cmd = exec.CommandContext(g.Context(), os.Args[0])
-	g.cmd.Env = []string{configVariable + "=" + filepath.Join(g.dir, "srptd.toml"), "GORACE=halt_on_error=1"}
+	g.cmd.Env = []string{configVariable + "=" + filepath.Join(g.dir, "srptd.toml"), fmt.Sprint(wrapVariable, "=", g.wrapped), "GORACE=halt_on_error=1"}
 	g.cmd.Stderr, g.cmd.ExtraFiles, g.cmd.SysProcAttr = log, []*os.File{theirs}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	must(g, g.cmd.Start())
 	g.orders = rpc.NewClient(os.NewFile(uintptr(ends[0]), "orders"))

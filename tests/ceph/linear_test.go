@@ -143,8 +143,18 @@ func (s *holding) allows(o reservationOp) bool {
 
 func TestReservationsAreLinearizable(t *testing.T) {
 	t.Parallel()
+	checkReservations(t, setup{})
+}
+
+func TestReservationsAreLinearizableThroughAWrapper(t *testing.T) {
+	t.Parallel()
+	checkReservations(t, setup{wrapped: true})
+}
+
+func checkReservations(t *testing.T, s setup) {
+	t.Helper()
 	actions := []scsitest.ReserveAction{scsitest.RegisterAndIgnore, scsitest.Reserve, scsitest.Release, scsitest.Preempt, writeBlock, readHolder}
-	a, b := pair(t, setup{}, setup{})
+	a, b := pair(t, s, s)
 	ops := race(t, a, b, func(h host, random *rand.Rand) reservationOp {
 		o := reservationOp{action: actions[random.IntN(len(actions))], host: h.path.Host, other: h.path.Host}
 		if o.action == scsitest.Preempt {

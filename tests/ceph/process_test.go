@@ -11,10 +11,12 @@ import (
 	"net/rpc"
 	"os"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/daemon"
 	"github.com/srptd/srptd/internal/host/initiator"
@@ -28,6 +30,9 @@ import (
 
 // configVariable makes the test program a gateway with that configuration file.
 const configVariable = "SRPTD_TEST_GATEWAY"
+
+// wrapVariable, if "true", makes that gateway wrap each store in a forwarder.
+const wrapVariable = "SRPTD_TEST_WRAP"
 
 // cluster is shared by the tests that leave its daemons alone.
 var cluster *cephlab.Cluster
@@ -63,14 +68,31 @@ func serve(file string) error {
 	if err := rpc.Register(h); err != nil {
 		return err
 	}
+	var wrap func(config.Disk, backing.Store) backing.Store
+	if os.Getenv(wrapVariable) == "true" {
+		wrap = func(_ config.Disk, store backing.Store) backing.Store {
+			return forwarder{backing.Wrapper{Store: store, Verbatim: true}, &h.forwarded}
+		}
+	}
 	return daemon.Run(daemon.Options{
-		Config: cfg, Load: load, Log: logrus.New(), Lines: io.Discard,
+		Config: cfg, Load: load, Log: logrus.New(), Lines: io.Discard, Wrap: wrap,
 		OpenFabric: func(deliver func(srp.Event)) (daemon.Fabric, error) {
 			h.device = h.fabric.AddDevice(memfabric.Generous(), deliver)
 			go rpc.ServeConn(os.NewFile(3, "orders"))
 			return adapter{h.device}, nil
 		},
 	})
+}
+
+// forwarder only forwards, and counts the requests to show that they pass through it.
+type forwarder struct {
+	backing.Wrapper
+	requests *atomic.Int64
+}
+
+func (f forwarder) Submit(q *backing.Queue, r *backing.Request) bool {
+	f.requests.Add(1)
+	return f.Wrapper.Submit(q, r)
 }
 
 type adapter struct{ device *memfabric.Device }
@@ -95,6 +117,8 @@ type Hosts struct {
 	fabric *memfabric.Fabric
 	device *memfabric.Device
 	guid   uint64
+
+	forwarded atomic.Int64
 
 	mu       sync.Mutex
 	hosts    map[byte]*memfabric.Host
@@ -129,6 +153,12 @@ func (h *Hosts) channel(path Path) (c *initiator.Channel, err error) {
 			initiator.Options{Target: wire.NewPortID(h.guid, h.guid), KeepChannels: true, Depth: 4})
 	}
 	return h.channels[path], err
+}
+
+// Forwarded gives the number of requests that have passed through the forwarders.
+func (h *Hosts) Forwarded(_ int, requests *int64) error {
+	*requests = h.forwarded.Load()
+	return nil
 }
 
 // Do logs in if need be, and performs an order.

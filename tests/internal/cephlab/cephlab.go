@@ -26,6 +26,7 @@ import "C"
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -294,6 +295,16 @@ func (c *Cluster) Image(t testing.TB, size int64, args ...string) string {
 	name := fmt.Sprint("image", c.names.Add(1))
 	c.RBD(t, append([]string{"create", Pool + "/" + name, "--size", fmt.Sprint(size, "B"), "--image-feature", "layering"}, args...)...)
 	return name
+}
+
+// ID returns the ID of an image in Pool.
+func (c *Cluster) ID(t testing.TB, image string) string {
+	t.Helper()
+	var info struct{ ID string }
+	if err := json.Unmarshal([]byte(c.RBD(t, "info", "--format", "json", Pool+"/"+image)), &info); err != nil {
+		t.Fatal(err)
+	}
+	return info.ID
 }
 
 // ConfigWith returns the path of a copy of the configuration with more lines.

@@ -21,7 +21,6 @@ static int watch_silently(struct silent *s, const char *config, const char *pool
 import "C"
 
 import (
-	"encoding/json"
 	"sync"
 	"syscall"
 	"testing"
@@ -31,11 +30,7 @@ import (
 // SilentClient watches an image in Pool and answers nothing, so a snapshot waits for it until leave is called.
 func (c *Cluster) SilentClient(t testing.TB, image string) (leave func()) {
 	t.Helper()
-	var info struct{ ID string }
-	if err := json.Unmarshal([]byte(c.RBD(t, "info", "--format", "json", Pool+"/"+image)), &info); err != nil {
-		t.Fatal(err)
-	}
-	config, pool, object := C.CString(c.Config), C.CString(Pool), C.CString("rbd_header."+info.ID)
+	config, pool, object := C.CString(c.Config), C.CString(Pool), C.CString("rbd_header."+c.ID(t, image))
 	defer C.free(unsafe.Pointer(config))
 	defer C.free(unsafe.Pointer(pool))
 	defer C.free(unsafe.Pointer(object))
