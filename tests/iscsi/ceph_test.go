@@ -55,7 +55,7 @@ func beGateway(t *testing.T, words []string) {
 	fmt.Println(server.URLs(0)[number]) // Each portal is another target port.
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	must(t, server.Close())
-	must(t, member.Leave())
+	must(t, member.Resign())
 }
 
 func startGateway(t *testing.T, number int, config, image string) (url string) {
