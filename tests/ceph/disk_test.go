@@ -212,6 +212,8 @@ func TestAbsentClusterHoldsUpNothingElse(t *testing.T) {
 			t.Errorf("CDB % x: %s, want BUSY", r.CDB, outcome)
 		}
 	}
+	_, err := a.reload(false)
+	must(t, err)
 	h.expect(good, fill(0, 5).On(1))
 	b.awaitProblem("the Ceph cluster is not answering")
 	b.host(1).attentions()
