@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/daemon/spool"
 )
 
@@ -22,13 +21,4 @@ func spooledLogger(cmd *cobra.Command) *logrus.Logger {
 	})
 	cmd.SetErr(spool.Log(log))
 	return log
-}
-
-func configureLogger(log *logrus.Logger, cfg *config.Config) {
-	if level, err := logrus.ParseLevel(string(cfg.LogLevel)); err == nil {
-		log.SetLevel(level)
-	}
-	if cfg.LogFormat == config.LogJSON {
-		log.SetFormatter(&logrus.JSONFormatter{})
-	}
 }

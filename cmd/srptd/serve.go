@@ -33,7 +33,7 @@ func newServeCommand() *cobra.Command {
 				return err
 			}
 			log := spooledLogger(cmd)
-			configureLogger(log, cfg)
+			daemon.ConfigureLog(log, cfg)
 			lines := spool.New(cmd.OutOrStdout(), "standard output", log)
 			defer lines.Drain()
 			return daemon.Run(daemon.Options{Config: cfg, Load: load, Log: log, Lines: lines})

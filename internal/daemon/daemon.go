@@ -191,6 +191,16 @@ func (d *Daemon) openAtStart(g *generation) error {
 	return nil
 }
 
+// ConfigureLog gives a log the level and format of a configuration.
+func ConfigureLog(log *logrus.Logger, cfg *config.Config) {
+	if level, err := logrus.ParseLevel(string(cfg.LogLevel)); err == nil {
+		log.SetLevel(level)
+	}
+	if cfg.LogFormat == config.LogJSON {
+		log.SetFormatter(&logrus.JSONFormatter{})
+	}
+}
+
 // spin leaves most CPUs to others: it is off unless there are two more than pollers.
 func spin(pollers int) time.Duration {
 	if runtime.NumCPU() < pollers+2 {

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sirupsen/logrus"
-
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/disk"
@@ -122,9 +120,7 @@ func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report)
 		k.Want(next.cfg.Disks[i])
 	}
 	d.current.Store(next)
-	if level, err := logrus.ParseLevel(string(next.cfg.LogLevel)); err == nil {
-		d.log.SetLevel(level)
-	}
+	ConfigureLog(d.log, next.cfg)
 	d.agent.Update(d.discovery(next.cfg))
 	d.followFabric()
 

@@ -73,7 +73,7 @@ func TestDeletedFileIsReportedKeptAndRescued(t *testing.T) {
 	}
 }
 
-func TestDeletedFileIsKeptThoughNoPatrolHasSeenIt(t *testing.T) {
+func TestDeletedFileIsKeptThoughNoCheckupHasSeenIt(t *testing.T) {
 	r := newRig(t, oneDisk).start()
 	r.equal("a write", r.login(11).write(0, 0xa2), "good")
 	r.shell("rm a.img")

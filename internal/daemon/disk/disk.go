@@ -65,7 +65,7 @@ type Disk struct {
 	// mu is held for a whole operation, and guards the rest.
 	mu    sync.Mutex
 	state admin.DiskState // only changeState sets it
-	// timer runs the next retry or patrol.
+	// timer runs the next retry or checkup.
 	timer   *time.Timer
 	backoff time.Duration
 

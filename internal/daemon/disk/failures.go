@@ -69,7 +69,7 @@ func (d *Disk) noteFailure(err error) {
 			l.logged = time.Now()
 			d.log.WithField("reason", err.Error()).Error("the store failed a request")
 		}
-		_ = d.do(d.patrol) // What it finds is logged and shown by status.
+		_ = d.do(d.checkup) // What it finds is logged and shown by status.
 		time.Sleep(firstRetry)
 	}()
 }

@@ -210,7 +210,7 @@ func (d *Disk) accept() error {
 	return nil
 }
 
-// save records the store that is served. Patrols try again after a failure.
+// save records the store that is served. Checkups try again after a failure.
 func (d *Disk) save(store state.Store) error {
 	record, err := d.env.Dir.SetStore(d.key, store)
 	if err == nil {

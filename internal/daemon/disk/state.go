@@ -38,8 +38,8 @@ const retired admin.DiskState = "retired"
 
 const (
 	firstRetry, slowestRetry = 100 * time.Millisecond, 2 * time.Second
-	// patrolPause is the time between two looks at an open store.
-	patrolPause = 4 * time.Second
+	// checkupPause is the time between two looks at an open store.
+	checkupPause = 4 * time.Second
 )
 
 // changeState is the only function that changes a disk's state. It tells the hosts, status
@@ -78,7 +78,7 @@ func (d *Disk) setTimer() {
 		d.backoff = min(max(2*d.backoff, firstRetry), slowestRetry)
 		d.timer = time.AfterFunc(d.backoff, func() { d.recheck(func() bool { return d.state.Retried() }) })
 	case d.state == admin.DiskOnline && !d.provider.Traits().Volatile:
-		d.timer = time.AfterFunc(patrolPause, func() { _ = d.do(d.patrol) })
+		d.timer = time.AfterFunc(checkupPause, func() { _ = d.do(d.checkup) })
 	}
 }
 

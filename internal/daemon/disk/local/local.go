@@ -60,6 +60,9 @@ func customOrigin(entry config.Disk) state.Store {
 
 func (c Custom) Open(r disk.Request) (backing.Store, state.Store, error) {
 	store, err := c.OpenStore(r.Entry, optionsOf(r))
+	if store == nil && err == nil {
+		err = errors.New("the program's function gave no store and no error")
+	}
 	return store, customOrigin(r.Entry), err
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -161,12 +162,14 @@ func (p *Path) explain(r disk.Request, err error) error {
 	if !errors.Is(err, backing.ErrMissing) || !r.Record.HasStore {
 		return err
 	}
-	fresh := fmt.Sprintf("create it and run `srptd disk adopt %s --new-identity`", r.Entry.Name)
-	if r.Entry.Bare {
-		fresh = "use another path, or a --state-dir other than " + p.StateDir
+	fix := fmt.Sprintf("check the path and mount its volume; only if its data is gone for good, make a new file and run `srptd disk adopt %s --new-identity`", r.Entry.Name)
+	switch {
+	case strings.HasPrefix(r.Entry.Path, "/dev/") && !strings.HasPrefix(r.Entry.Path, "/dev/shm/"):
+		fix = "check the path, and that the device is attached and active (lsblk)"
+	case r.Entry.Bare:
+		fix = "check the path and mount its volume; to start blank use another path, or a --state-dir other than " + p.StateDir
 	}
-	return lostError(fmt.Sprintf("%s is missing, and the disk has been served before, so it is not made anew; check the path and mount its volume, or to start blank %s",
-		r.Entry.Path, fresh))
+	return lostError(fmt.Sprintf("%q is missing, and the disk has been served before, so it is not made anew; %s", r.Entry.Path, fix))
 }
 
 // lostError is backing.ErrMissing in other words.

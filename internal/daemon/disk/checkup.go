@@ -51,9 +51,9 @@ func (d *Disk) note(change func(*findings)) {
 
 func (d *Disk) noteUnsaved(err error) { d.note(func(f *findings) { f.unsaved = err }) }
 
-// patrol looks at an online disk's store. It takes from the hosts only one that has vanished:
+// checkup looks at an online disk's store. It takes from the hosts only one that has vanished:
 // with any other fault, some of what they ask for can still be served. Growth waits for a reload.
-func (d *Disk) patrol() error {
+func (d *Disk) checkup() error {
 	if d.state != admin.DiskOnline {
 		return nil
 	}
@@ -61,8 +61,13 @@ func (d *Disk) patrol() error {
 	if errors.Is(err, backing.ErrMissing) {
 		return d.withdraw(admin.DiskMissing, err)
 	}
-	if served := d.view.Load().size; err == nil && info.Size < served {
-		err = d.explain(admin.DiskShrunk, fmt.Errorf("%w from %d to %d bytes", state.ErrShrunk, served, info.Size))
+	served := d.view.Load()
+	switch {
+	case err != nil:
+	case info.Size < served.size:
+		err = d.explain(admin.DiskShrunk, fmt.Errorf("%w from %d to %d bytes", state.ErrShrunk, served.size, info.Size))
+	case served.readOnly != (served.unit.ReadOnly || info.ReadOnly):
+		err = d.serve() // Hosts learn that the device has become write-protected, or has ceased to be.
 	}
 	d.note(func(f *findings) { f.damage = err })
 	d.watchAndSave()

@@ -1,0 +1,46 @@
+package daemon_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/srptd/srptd/internal/admin"
+)
+
+// The limit is the whole process's, so the test runs in one of its own.
+func TestServedDisksOutlastAShortageOfDescriptors(t *testing.T) {
+	const variable = "SRPTD_TEST_FEW_DESCRIPTORS"
+	if os.Getenv(variable) == "" {
+		t.Parallel()
+		command := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		command.Env = append(os.Environ(), variable+"=1")
+		if out, err := command.CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, out[max(0, len(out)-2000):])
+		}
+		return
+	}
+	files := func(n int) string {
+		text := "log_level = 'error'\n" + oneDisk
+		for i := 1; i < n; i++ {
+			text += diskTable(fmt.Sprint("d", i), small)
+		}
+		return text
+	}
+	r := newRig(t, files(480))
+	r.must(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1024, Max: 1024}))
+	r.start().await("all disks", func() bool { return r.problems() == "" })
+	h := r.login(11)
+	r.mustReload(files(480))
+
+	report, err := r.reload(files(600))
+	r.must(err)
+	r.mentions(strings.Join(report.Warnings, "\n"), "only 1024 files", "LimitNOFILE")
+	for _, disk := range r.status().Disks[:480] {
+		r.equal("the state of "+disk.Name, string(disk.State), string(admin.DiskOnline))
+	}
+	h.expect(0, "good")
+}
