@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/tests/crash/internal/rig"
 	"github.com/srptd/srptd/tests/internal/workload"
 	"github.com/srptd/srptd/tests/lab"
@@ -217,11 +218,8 @@ func TestSickStoreThatVanishes(t *testing.T) {
 	p := admit(t, rig.Disk{Path: device})
 	p.write(1, 1, nil)
 	lab.Write(t, power, "0")
-	p.readFails(1, readError)
-	p.write(1, 2, writeError)
-	p.complains("vanished", reopenHint)
-
-	p.srptd("disk", "reopen", "d0")
+	lab.Eventually(t, "the disk to be missed", func() bool { return rig.Status(t, p.daemon).Disks[0].State == admin.DiskMissing })
+	p.write(1, 2, []string{"Not Ready"})
 	p.readFails(1, []string{"Not Ready", "becoming ready"})
 	p.complains("missing")
 	lab.Write(t, power, "1")
