@@ -80,7 +80,10 @@ func (d *Daemon) brokenStores(old, next *generation) (dangers []danger) {
 		}
 		name := reopened[i].Name()
 		found := danger{what: fmt.Sprintf("disk %s is being served, and would become %s: %v", name, preview.Shape.State, preview.Problem)}
-		if errors.Is(preview.Problem, state.ErrDifferentStore) {
+		switch preview.Shape.State {
+		case admin.DiskMissing: // The usual advice is for a disk whose store has gone, and this one's has not.
+			found = danger{fmt.Sprintf("disk %s is being served, and would become missing: nothing is at %q", name, next.cfg.Disk(name).Path), "check the path"}
+		case admin.DiskDifferent:
 			found.instead = fmt.Sprintf("to move a disk, run `srptd disk offline %s` before you copy its data", name)
 		}
 		dangers = append(dangers, found)

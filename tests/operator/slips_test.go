@@ -24,7 +24,7 @@ func TestADeletedImageIsRescuedAsAdvised(t *testing.T) {
 	d.WaitLog(t, "is deleted")
 	advice := d.run(t, degraded, "status", "--check")
 	explains(t, advice, "do not stop it")
-	lab.Contains(t, exits(t, failure, "srptd", "doctor", "--config", d.ConfigFile), "is deleted")
+	lab.Contains(t, exits(t, degraded, "srptd", "doctor", "--config", d.ConfigFile), "is deleted")
 
 	_, steps, _ := strings.Cut(advice, "to rescue the data")
 	for _, step := range regexp.MustCompile("`([^`]*)`").FindAllStringSubmatch(steps, 4) {
