@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,24 +24,26 @@ func TestServedDisksOutlastAShortageOfDescriptors(t *testing.T) {
 		}
 		return
 	}
-	files := func(n int) string {
+	files := func(n int, keys string) string {
 		text := "log_level = 'error'\n" + oneDisk
 		for i := 1; i < n; i++ {
-			text += diskTable(fmt.Sprint("d", i), small)
+			text += diskTable(fmt.Sprint("d", i), small+"\n"+keys)
 		}
 		return text
 	}
-	r := newRig(t, files(480))
+	r := newRig(t, files(480, ""))
 	r.must(syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1024, Max: 1024}))
 	r.start().await("all disks", func() bool { return r.problems() == "" })
 	h := r.login(11)
-	r.mustReload(files(480))
+	r.mustReload(files(480, ""))
 
-	report, err := r.reload(files(600))
-	r.must(err)
-	r.mentions(strings.Join(report.Warnings, "\n"), "only 1024 files", "LimitNOFILE")
-	for _, disk := range r.status().Disks[:480] {
-		r.equal("the state of "+disk.Name, string(disk.State), string(admin.DiskOnline))
+	for _, keys := range []string{"", writeback} { // The second reopens them all, while others wait.
+		report, err := r.reload(files(600, keys))
+		r.must(err)
+		r.mentions(strings.Join(report.Warnings, "\n"), "only 1024 files", "LimitNOFILE")
+		r.await("the served disks", func() bool {
+			return !slices.ContainsFunc(r.status().Disks[:480], func(d admin.Disk) bool { return d.State != admin.DiskOnline })
+		})
 	}
 	h.expect(0, "good")
 }

@@ -14,10 +14,11 @@ import (
 
 // generation is an immutable configuration with its disks, in the same order.
 type generation struct {
-	cfg    *config.Config
-	disks  []*disk.Disk
-	named  map[string]*disk.Disk
-	claims *state.Plan
+	cfg     *config.Config
+	disks   []*disk.Disk
+	named   map[string]*disk.Disk
+	entries map[string]config.Disk
+	claims  *state.Plan
 }
 
 // plan makes the generation for a configuration, with the disks of the current one where
@@ -41,15 +42,17 @@ func (d *Daemon) plan(cfg *config.Config) (*generation, error) {
 		return nil, err
 	}
 
-	next := &generation{cfg: cfg, named: map[string]*disk.Disk{}, claims: claims}
+	next := &generation{cfg: cfg, named: map[string]*disk.Disk{}, entries: map[string]config.Disk{}, claims: claims}
 	for i, entry := range cfg.Disks {
 		k := old.named[entry.Name]
 		if k == nil {
-			if k, err = disk.New(&d.diskEnv, entry, wishes[i].Key, claims.Disk(wishes[i].Key)); err != nil {
+			known, _ := claims.Disk(wishes[i].Key) // The disk meets a damaged record again, and reports it.
+			if k, err = disk.New(&d.diskEnv, entry, wishes[i].Key, known); err != nil {
 				return nil, fmt.Errorf("disk %s: %w", entry.Name, err)
 			}
 		}
-		next.disks, next.named[entry.Name] = append(next.disks, k), k
+		next.disks = append(next.disks, k)
+		next.named[entry.Name], next.entries[entry.Name] = k, entry
 	}
 	return next, nil
 }

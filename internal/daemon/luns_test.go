@@ -73,7 +73,7 @@ func TestLUNThatPassedDuringARestartIsWithheld(t *testing.T) {
 	r.must(err)
 	r.mentions(strings.Join(report.Warnings, "\n"), "not shown disk b")
 	h.expect(0, noSuchLUN)
-	r.force(all("0 = 'b', 1 = 'a'"))
+	r.mentions(strings.Join(r.force(all("0 = 'b', 1 = 'a'")).Changes, "\n"), "forced: LUN 0")
 	h.attentions(0)
 	h.expectData(0, 0xb1)
 	r.equal("the problems", r.problems(), "")
@@ -90,15 +90,62 @@ func TestDiskWhoseRecordWasStartedAfreshIsAnother(t *testing.T) {
 	r.mentions(r.problems(), "an earlier disk of that name")
 }
 
-func TestDiskInMemoryIsEmptiedOnlyByForce(t *testing.T) {
+func TestDiskThatKeepsItsNameCanStillBeAnother(t *testing.T) {
+	for name, c := range map[string]struct{ first, then string }{
+		"memory to file": {strings.Replace(oneDisk, "$D/a.img", "ram:", 1), oneDisk},
+		"block size":     {oneDisk, strings.Replace(oneDisk, small, small+"\nblock_size = 4096", 1)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, c.first).start()
+			r.login(11)
+			r.mustReload(hostTable("h1", "192.0.2.11", ""))
+			r.refuses(c.then, "LUN 0", "an earlier disk of that name")
+			r.restart()
+			h := r.login(11)
+			h.expect(0, noSuchLUN)
+			r.force(c.then)
+			r.mentions(h.attentions(0), "good")
+		})
+	}
+}
+
+func TestDiskInMemoryIsEmptiedOnlyByForceThoughOffline(t *testing.T) {
 	r := newRig(t, strings.Replace(oneDisk, "$D/a.img", "ram:", 1)).start()
 	h := r.login(11)
 	r.equal("a write", h.write(0, 5), "good")
-	r.refuses(oneDisk, "in memory", "192.0.2.11")
+	for _, action := range []admin.DiskAction{admin.TakeOffline, admin.PutOnline} {
+		r.refuses(oneDisk, "LUN 0", "other data")
+		r.must(r.act(action, "a"))
+	}
+	h.attentions(0)
 	h.expectData(0, 5)
+	r.must(r.act(admin.TakeOffline, "a"))
 	r.force(oneDisk)
+	r.must(r.act(admin.PutOnline, "a"))
 	h.attentions(0)
 	h.expectData(0, 0)
+}
+
+func TestDiskThatTakesAnothersFirstSerialIsNotThatDisk(t *testing.T) {
+	pinned := func(name, serial string) string { return diskTable(name, small+"\nserial = '"+serial+"'") }
+	r := newRig(t, pinned("a", "X")+hostTable("h1", "192.0.2.11", "0 = 'a'")).start()
+	r.configure(pinned("a", "Y") + hostTable("h1", "192.0.2.11", "0 = 'a'"))
+	r.restart()
+	r.login(11)
+	r.mustReload(pinned("a", "Y") + pinned("b", "X") + hostTable("h1", "192.0.2.11", "0 = 'a'"))
+	r.refuses(pinned("a", "Y")+pinned("b", "X")+hostTable("h1", "192.0.2.11", "0 = 'b'"), "from disk a to disk b")
+}
+
+func TestNewIdentityForcedWhileOfflineIsShown(t *testing.T) {
+	r := newRig(t, oneDisk).start()
+	h := r.login(11)
+	r.must(r.act(admin.TakeOffline, "a"))
+	_, err := r.client.Disk(r.ctx, admin.DiskRequest{Name: "a", Action: admin.Adopt, NewIdentity: true, Force: true})
+	r.must(err)
+	_, err = r.reload(oneDisk)
+	r.must(err)
+	r.must(r.act(admin.PutOnline, "a"))
+	r.mentions(h.attentions(0), "good")
 }
 
 // Whatever the operator does short of --force, an initiator never finds another disk at a LUN.

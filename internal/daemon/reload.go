@@ -58,7 +58,7 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 	if err != nil {
 		return admin.Report{}, err
 	}
-	dangers := d.dangers(old, next)
+	dangers := d.dangers(old, next, request.Force)
 	if len(dangers) > 0 && !request.Force {
 		return admin.Report{}, refusal(dangers)
 	}
@@ -126,7 +126,7 @@ func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report)
 
 	failures := d.eachDisk(next.disks, (*disk.Disk).Reconcile, storeWait)
 	if force {
-		d.ledger.Allow(next.offers(labelID))
+		d.ledger.Allow(next.offers(next.plannedOrLabelID))
 	}
 	drained := make(chan struct{})
 	d.applyPolicy(next, func() { close(drained) })

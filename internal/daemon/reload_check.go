@@ -1,12 +1,12 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/daemon/ledger"
@@ -34,17 +34,24 @@ func refusal(dangers []danger) error {
 }
 
 // dangers makes the checks that --force overrides.
-func (d *Daemon) dangers(old, next *generation) []danger {
-	return slices.Concat(d.passingLUNs(old, next), d.emptiedMemory(next), d.brokenStores(old, next), d.lostFiles(old, next))
+func (d *Daemon) dangers(old, next *generation, force bool) []danger {
+	return slices.Concat(d.passingLUNs(old, next, force), d.brokenStores(old, next), d.lostFiles(old, next))
 }
 
-func (g *generation) plannedID(k *disk.Disk) state.DiskID { return g.claims.Disk(k.Key()).ID }
+// plannedID is the ID that a disk will have, or "" if its record is damaged.
+func (g *generation) plannedID(k *disk.Disk) state.DiskID {
+	record, damage := g.claims.Disk(k.Key())
+	if damage != nil {
+		return ""
+	}
+	return k.PlannedID(g.entries[k.Name()], record)
+}
 
-// passingLUNs leaves out those that are withheld already, so that they hold up no other change.
-func (d *Daemon) passingLUNs(old, next *generation) (dangers []danger) {
+// passingLUNs leaves out those that are withheld already and stay so, for they need hold up no other change.
+func (d *Daemon) passingLUNs(old, next *generation, force bool) (dangers []danger) {
 	withheld := map[ledger.Clash]bool{}
-	for _, clash := range d.ledger.Clashes(old.offers(labelID)) {
-		withheld[clash] = true
+	for _, clash := range d.ledger.Clashes(old.offers(old.plannedOrLabelID)) {
+		withheld[clash] = !force
 	}
 	for _, clash := range d.ledger.Clashes(next.offers(next.plannedID)) {
 		if !withheld[clash] {
@@ -54,16 +61,9 @@ func (d *Daemon) passingLUNs(old, next *generation) (dangers []danger) {
 	return dangers
 }
 
-// emptiedMemory finds the disks in memory that a host may hold, and whose data would be dropped.
-func (d *Daemon) emptiedMemory(next *generation) (dangers []danger) {
-	holders := d.ledger.Holders()
-	for i, k := range next.disks {
-		if peer, held := holders[labelID(k)]; held && k.Empties(next.cfg.Disks[i]) {
-			what := fmt.Sprintf("disk %s would lose the data that it holds in memory, and the host at %s may still use it", k.Name(), sourceText(peer))
-			dangers = append(dangers, danger{what, "give the new store another name and LUN"})
-		}
-	}
-	return dangers
+// plannedOrLabelID is labelID, with a stand-in for a disk that has never had a store.
+func (g *generation) plannedOrLabelID(k *disk.Disk) state.DiskID {
+	return cmp.Or(labelID(k), g.plannedID(k))
 }
 
 // brokenStores finds the served disks whose stores would be closed, and could not be opened as the new entries say.
@@ -82,7 +82,7 @@ func (d *Daemon) brokenStores(old, next *generation) (dangers []danger) {
 		found := danger{what: fmt.Sprintf("disk %s is being served, and would become %s: %v", name, preview.Shape.State, preview.Problem)}
 		switch preview.Shape.State {
 		case admin.DiskMissing: // The usual advice is for a disk whose store has gone, and this one's has not.
-			found = danger{fmt.Sprintf("disk %s is being served, and would become missing: nothing is at %q", name, next.cfg.Disk(name).Path), "check the path"}
+			found = danger{fmt.Sprintf("disk %s is being served, and would become missing: nothing is at %q", name, next.entries[name].Path), "check the path"}
 		case admin.DiskDifferent:
 			found.instead = fmt.Sprintf("to move a disk, run `srptd disk offline %s` before you copy its data", name)
 		}
@@ -108,12 +108,9 @@ func (d *Daemon) lostFiles(old, next *generation) (dangers []danger) {
 
 // previews tries next's entries for some of its disks.
 func (d *Daemon) previews(disks []*disk.Disk, next *generation) []disk.Preview {
-	entries := map[string]config.Disk{}
-	for _, entry := range next.cfg.Disks {
-		entries[entry.Name] = entry
-	}
 	previews, answered := askDisks(disks, func(k *disk.Disk) disk.Preview {
-		return k.Preview(entries[k.Name()], next.claims.Disk(k.Key()))
+		record, damage := next.claims.Disk(k.Key())
+		return k.Preview(next.entries[k.Name()], record, damage)
 	}, storeWait, d.stopping)
 	for i := range previews {
 		if !answered[i] {

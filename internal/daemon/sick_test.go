@@ -164,8 +164,9 @@ func TestProblemClearsWhenItsCauseDoes(t *testing.T) {
 
 func TestVanishedStoreIsClosedAndOpenedAgain(t *testing.T) {
 	store := &sickStore{}
-	r := newRig(t, oneDisk).sicken(map[string]*sickStore{"a": store})
-	h := r.login(11)
+	r := newRig(t, oneDisk)
+	r.shell("M=" + r.inMemory() + "; truncate -s 1M $M/x; ln -s $M/x a.img") // Like a zvol, it has no fingerprint.
+	h := r.sicken(map[string]*sickStore{"a": store}).login(11)
 	r.shell("mv a.img away")
 	store.gone.Store(true)
 	r.awaitState("a", admin.DiskMissing)
@@ -231,4 +232,10 @@ func TestDiskWithoutItsRecordShowsItsWholeIdentityOrNone(t *testing.T) {
 	r.equal("the pinned disk's page", page(h, 0), before)
 	r.mentions(page(h, 1), "2/04")
 	r.mentions(page(h, 2), "2/04")
+
+	dry, err := r.client.Reload(r.ctx, admin.ReloadRequest{DryRun: true})
+	r.must(err)
+	report, err := r.client.Reload(r.ctx, admin.ReloadRequest{})
+	r.must(err)
+	r.equal("the dry run's report", fmt.Sprint(dry), fmt.Sprint(report))
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/internal/admin"
 )
 
@@ -162,6 +163,26 @@ func TestMistypedPathLeavesTheDiskServed(t *testing.T) {
 	}
 	r.mentions(r.force(strings.Replace(oneDisk, "a.img", "a.imh", 1)).Warnings[0], "missing")
 	h.expect(0, "2/0401")
+}
+
+func TestDiskThatCannotBeOpenedAnewIsServedAsBefore(t *testing.T) {
+	r := newRig(t, fileAs("a", "read_only = true"))
+	r.shell("truncate -s 1M a.img")
+	h := r.start().login(11)
+	reader, err := backing.Open(r.path("a.img"), backing.Options{ReadOnly: true})
+	r.must(err)
+	report, err := r.reload(fileAs("a", ""))
+	r.must(err)
+	r.mentions(strings.Join(report.Warnings, "\n"), "served as before", "locked")
+	r.mentions(r.problems(), "served as before")
+	h.attentions(0)
+	h.expectData(0, 0)
+	r.equal("a write", h.write(0, 1), "7/2700")
+
+	r.must(reader.Close())
+	r.mustReload(fileAs("a", ""))
+	h.attentions(0)
+	r.equal("a write", h.write(0, 1), "good")
 }
 
 func TestFileCutShortIsReportedWithoutARequest(t *testing.T) {

@@ -14,6 +14,8 @@ type findings struct {
 	where Whereabouts
 	// damage is what is wrong with the store itself, such as having been cut short.
 	damage error
+	// outdated is why the store could not be opened as the entry says, and is open as before.
+	outdated error
 	// unsaved is why the disk's record is not up to date.
 	unsaved error
 }
@@ -25,6 +27,9 @@ func (f *findings) problems() (problems []string) {
 	}
 	if f.damage != nil {
 		problems = append(problems, f.damage.Error())
+	}
+	if f.outdated != nil {
+		problems = append(problems, fmt.Sprintf("it is served as before, since its store did not open under the new keys: %v; then reload", f.outdated))
 	}
 	if f.unsaved != nil {
 		problems = append(problems, fmt.Sprintf("its record is not up to date, which is tried again: %v", f.unsaved))
@@ -95,8 +100,13 @@ func (d *Disk) watchAndSave() {
 	before := d.origin.Standing
 	d.watch()
 	if d.origin.Standing != before || d.findings.Load().unsaved != nil {
-		store := d.describeStore()
-		store.Size = max(d.view.Load().size, d.record.Store.Size)
-		_ = d.save(store) // It is among the findings.
+		d.saveStanding()
 	}
+}
+
+// saveStanding records the store at the size that hosts know.
+func (d *Disk) saveStanding() {
+	store := d.describeStore()
+	store.Size = max(d.view.Load().size, d.record.Store.Size)
+	_ = d.save(store) // It is among the findings.
 }

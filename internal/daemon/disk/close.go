@@ -24,6 +24,10 @@ func (d *Disk) closeUnlessIrreplaceable() error {
 	if d.store == nil || inMemory || d.deleted() {
 		return nil
 	}
+	if d.state == admin.DiskMissing && d.origin.Standing == state.Displaced {
+		d.origin.Standing = state.InPlace // A device that vanishes takes its path with it, and comes back there.
+		d.saveStanding()
+	}
 	return d.closeStore()
 }
 
@@ -58,6 +62,7 @@ func (d *Disk) Retire() error {
 			lost = fmt.Errorf("its file %q had been deleted, so the data that was not copied from it is lost", d.openedAs.Path)
 		}
 		closeErr := d.closeStore()
+		d.provider.Close()
 		return errors.Join(lost, closeErr, d.flush.save())
 	})
 }

@@ -6,6 +6,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -39,7 +40,7 @@ type Env struct {
 
 // Label is what decides which hosts may be shown a disk.
 type Label struct {
-	// ID is empty while the disk's record has not been read.
+	// ID is empty while the disk's record has not been read, and until it has had a store.
 	ID state.DiskID
 	// Hidden is set until a disk's identity has first been read from its shared store.
 	Hidden bool
@@ -108,7 +109,7 @@ func New(env *Env, entry config.Disk, key state.Key, known state.Disk) (*Disk, e
 		state: admin.DiskOpening, record: known, provider: env.NewProvider(entry), openedAs: entry,
 	}
 	d.entry.Store(&entry)
-	d.label.Store(&Label{ID: known.ID, Hidden: d.provider.Traits().Shared && !known.HasStore})
+	d.label.Store(&Label{ID: d.idUnder(entry, known), Hidden: d.provider.Traits().Shared && !known.HasStore})
 	d.findings.Store(&findings{})
 	d.flush.dir, d.flush.key, d.flush.log = env.Dir, key, d.log
 	d.flush.failed.Store(known.FlushFailed)
@@ -150,6 +151,27 @@ func (d *Disk) do(operation func() error) error {
 		return fmt.Errorf("disk %s: %w", d.name, err)
 	}
 	return nil
+}
+
+// idUnder returns the ID that the disk has with this entry and record.
+func (d *Disk) idUnder(entry config.Disk, record state.Disk) state.DiskID {
+	switch {
+	case record.HasStore:
+		return record.ID()
+	case record.ID() != "" && d.env.NewProvider(entry).Traits().Volatile:
+		return state.DiskID(entry.Path) + record.ID() // Another kind of store has other data.
+	}
+	return ""
+}
+
+// PlannedID returns the ID that an entry would give the disk. One that is yet to be made equals no other.
+func (d *Disk) PlannedID(entry config.Disk, record state.Disk) state.DiskID {
+	return cmp.Or(d.idUnder(entry, record), "new")
+}
+
+// updateID keeps the label's Hidden as it is.
+func (d *Disk) updateID() {
+	d.relabel(Label{ID: d.idUnder(d.wanted(), d.record), Hidden: d.Label().Hidden})
 }
 
 // relabel gives the disk a label, and has the hosts held to it.

@@ -87,7 +87,7 @@ func (d *Disk) adopt(request admin.DiskRequest) error {
 		return err
 	}
 	if how == state.NewIdentity {
-		if err := d.env.GiveUp(d.record.ID, request.Force); err != nil {
+		if err := d.env.GiveUp(d.Label().ID, request.Force); err != nil {
 			return err
 		}
 		defer d.env.Relabeled(d) // If it keeps its ID after all, hosts are on record as holding it again.
@@ -134,7 +134,7 @@ func (d *Disk) checkAdoption(how state.Adoption, force bool) error {
 
 // takeOver opens the store at the path, and records it as the disk's.
 func (d *Disk) takeOver(how state.Adoption) error {
-	if err := d.open(&how, operatorWait); err != nil {
+	if err := d.open(d.wanted(), &how, operatorWait); err != nil {
 		return err
 	}
 	record, err := d.env.Dir.Adopt(d.key, d.describeStore(), how)

@@ -36,14 +36,19 @@ func (d *Disk) Reopens(entry config.Disk) bool {
 	return v.state == admin.DiskOnline && needsReopen(v.openedAs, entry) && !sameMemory
 }
 
-// Preview tries an entry without changing anything. record is the disk's under the entry's pins.
+// Preview tries an entry without changing anything. record and damage are from state.Plan.Disk.
 // It may block on the store, but holds up no operation. It cannot tell that another program holds a store.
-func (d *Disk) Preview(entry config.Disk, record state.Disk) Preview {
+func (d *Disk) Preview(entry config.Disk, record state.Disk, damage error) Preview {
 	v, provider := d.view.Load(), d.env.NewProvider(entry)
 	stays := v.state == admin.DiskOnline && !d.Reopens(entry)
 	request := Request{Entry: entry, Record: record, Log: d.log}
 	preview := Preview{Shape: Shape{State: admin.DiskOnline, Size: v.size}}
+	if v.state == admin.DiskBadState && damage == nil {
+		_, damage = readReservations(d.env.Dir.Reservations(d.key))
+	}
 	switch {
+	case damage != nil:
+		return Preview{Shape: Shape{State: stateAfter(damage)}, Problem: damage}
 	case stays && provider.Traits().Volatile && int64(entry.Size) > v.size:
 		preview.Problem = cannotGrow(entry.Size, errors.New("a disk in memory keeps its size"))
 		return preview
@@ -92,11 +97,6 @@ func (d *Disk) Explain(preview Preview) error {
 		return nil
 	}
 	return fmt.Errorf("disk %s: %w", d.name, d.explain(preview.Shape.State, preview.Problem))
-}
-
-// Empties reports whether an entry would replace the memory that the disk is served from.
-func (d *Disk) Empties(entry config.Disk) bool {
-	return d.view.Load().provider.Traits().Volatile && d.Reopens(entry)
 }
 
 // WouldLoseData looks whether Retire would close the only way to a deleted file, and then

@@ -13,7 +13,7 @@ import (
 	"github.com/srptd/srptd/scsi"
 )
 
-// Provider is one disk's way to one kind of storage. Open and Cancel are called one at a
+// Provider is one disk's way to one kind of storage. Open, Cancel and Close are called one at a
 // time, under the disk's lock. The others may be called from any goroutine, and only Examine may block.
 type Provider interface {
 	Traits() Traits
@@ -24,6 +24,8 @@ type Provider interface {
 	Examine(Request) (state.Store, error)
 	// Cancel gives up an Open that returned ErrPending.
 	Cancel()
+	// Close is the last call, after the disk has closed its store.
+	Close()
 
 	// Reservations returns those that a Shared disk shows while it has no store, and otherwise nil.
 	Reservations() scsi.ReservationStore

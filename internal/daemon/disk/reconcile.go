@@ -56,25 +56,39 @@ func (d *Disk) bringOnline(wait time.Duration) error {
 	if err := d.claim(); err != nil {
 		return err
 	}
+	if d.state != admin.DiskOnline {
+		d.updateID()
+	}
 	if err := d.loadReservations(); err != nil {
 		return err
 	}
 	if d.record.Offline {
 		return errOffline
 	}
-	if err := d.closeIfOutdated(); err != nil {
-		return err
-	}
-	var err error
-	if d.store == nil {
-		err = d.open(nil, wait)
-	} else {
-		_, err = d.store.Refresh()
-	}
-	if err != nil {
+	if err := d.refreshOrReopen(wait); err != nil {
 		return err
 	}
 	return d.serve()
+}
+
+// refreshOrReopen leaves the disk with an open store, unless it fails.
+func (d *Disk) refreshOrReopen(wait time.Duration) error {
+	was, entry, served := d.openedAs, d.wanted(), d.state == admin.DiskOnline
+	d.note(func(f *findings) { f.outdated = nil })
+	if err := d.closeIfOutdated(); err != nil {
+		return err
+	}
+	if d.store != nil {
+		_, err := d.store.Refresh()
+		return err
+	}
+	err := d.open(entry, nil, wait)
+	// No check can foresee another program's lock. Hosts keep what they had.
+	if err != nil && served && was.Path == entry.Path && !errors.Is(err, ErrPending) && d.open(was, nil, wait) == nil {
+		d.note(func(f *findings) { f.outdated = err })
+		return nil
+	}
+	return err
 }
 
 // claim reads the disk's record, or makes it. A sick state directory stops only a disk
@@ -128,10 +142,9 @@ func (d *Disk) closeIfOutdated() error {
 }
 
 // open gets the store from the provider of the entry's kind.
-func (d *Disk) open(adoption *state.Adoption, wait time.Duration) error {
-	entry := d.wanted()
+func (d *Disk) open(entry config.Disk, adoption *state.Adoption, wait time.Duration) error {
 	if entry.Kind != d.openedAs.Kind {
-		d.provider.Cancel()
+		d.provider.Close()
 		d.provider = d.env.NewProvider(entry)
 	}
 	d.openedAs = entry
@@ -178,11 +191,11 @@ func (d *Disk) serve() error {
 			return err
 		}
 	}
-	d.relabel(Label{ID: d.record.ID, Hidden: d.Label().Hidden})
+	d.updateID()
 	if err := d.changeState(admin.DiskOnline, nil); err != nil {
 		return err
 	}
-	d.relabel(Label{ID: d.record.ID})
+	d.relabel(Label{ID: d.Label().ID})
 	return nil
 }
 

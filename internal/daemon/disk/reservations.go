@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/scsi"
 )
 
@@ -17,10 +18,17 @@ func (d *Disk) loadReservations() error {
 	if d.reservations != nil {
 		return nil
 	}
-	file := d.env.Dir.Reservations(d.key)
+	store, err := readReservations(d.env.Dir.Reservations(d.key))
+	if err == nil {
+		d.reservations = store
+	}
+	return err
+}
+
+func readReservations(file *state.Reservations) (scsi.ReservationStore, error) {
 	document, err := file.Load()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	save := func(document []byte) error {
 		if document == nil {
@@ -30,10 +38,9 @@ func (d *Disk) loadReservations() error {
 	}
 	store, err := scsi.NewLocalReservations(func() ([]byte, error) { return document, nil }, save)
 	if err != nil {
-		return badReservationsError{fmt.Errorf("%s: %w; restore the file from a backup, or move it away to start with no reservations, which lets fenced hosts write again", file.Path(), err)}
+		return nil, badReservationsError{fmt.Errorf("%s: %w; restore the file from a backup, or move it away to start with no reservations, which lets fenced hosts write again", file.Path(), err)}
 	}
-	d.reservations = store
-	return nil
+	return store, nil
 }
 
 func (d *Disk) clearReservations() error {

@@ -15,7 +15,7 @@ func (c Clash) Withheld() string {
 
 func (c Clash) old() string {
 	if c.Old == c.New {
-		return "an earlier disk of that name"
+		return "an earlier disk of that name (other data, or another block size)"
 	}
 	return "disk " + c.Old
 }

@@ -76,14 +76,16 @@ type Wish struct {
 type Plan struct {
 	dir    *Dir
 	wishes map[Key]Pins
-	claims map[Key]claim // lacks the disks whose records are damaged
+	// Each disk is in one of these.
+	claims  map[Key]claim
+	damaged map[Key]error
 }
 
 // Plan checks that these disks, and no others, could all be claimed. It gives the errors
 // of Claim, but a damaged record stops only its own disk, later. It writes nothing, reads no
 // record of a disk in use, and goes through the directory at most once.
 func (d *Dir) Plan(wishes []Wish) (*Plan, error) {
-	p := &Plan{dir: d, wishes: map[Key]Pins{}, claims: map[Key]claim{}}
+	p := &Plan{dir: d, wishes: map[Key]Pins{}, claims: map[Key]claim{}, damaged: map[Key]error{}}
 	inUse, holders, fresh := d.allClaims(), map[designator]Key{}, map[designator]Key{}
 	for _, wish := range wishes {
 		p.wishes[wish.Key] = wish.Pins
@@ -95,6 +97,7 @@ func (d *Dir) Plan(wishes []Wish) (*Plan, error) {
 				return err
 			})
 			if _, damaged := errors.AsType[*FileError](err); damaged {
+				p.damaged[wish.Key] = err
 				continue
 			} else if err != nil {
 				return nil, err
@@ -109,14 +112,11 @@ func (d *Dir) Plan(wishes []Wish) (*Plan, error) {
 	return p, d.checkPredecessors(fresh, p.claims)
 }
 
-// Disk returns what is known of a disk of the plan: its pins, and its record if it has a sound one.
-func (p *Plan) Disk(key Key) Disk {
-	c, sound := p.claims[key]
-	disk := c.record.disk(p.wishes[key])
-	if !sound {
-		disk.ID = ""
-	}
-	return disk
+// Disk returns what is known of a disk of the plan: its pins, and its record if it has one. The
+// error is that of a damaged record, and then the pins alone count.
+func (p *Plan) Disk(key Key) (Disk, error) {
+	record := p.claims[key].record
+	return record.disk(p.wishes[key]), p.damaged[key]
 }
 
 // Apply claims the plan's disks and releases all others. A new disk's record is made by its first Claim.

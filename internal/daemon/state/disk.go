@@ -2,7 +2,6 @@ package state
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -29,7 +28,7 @@ type Store struct {
 	Fingerprint string
 	// Volume tells apart stores of one fingerprint, such as a file and its twin in a ZFS clone.
 	Volume string
-	// Path is all that a store without a fingerprint is known by.
+	// Path is all that a store without a fingerprint is known by: its backing.Identity.Key.
 	Path string
 	Size int64
 	// LogicalBlock is the store's own block size. A disk whose block size is not
@@ -50,14 +49,15 @@ const (
 	Displaced
 )
 
-// DiskID stands for a disk's data. It outlasts a change of name or pins, but not a new identity.
+// DiskID stands for a disk's data as hosts know it. It outlasts a change of name or of pinned
+// designators, but not a new identity or another block size.
 type DiskID string
 
 // Disk is what is known of a disk.
 type Disk struct {
 	Identity
-	// ID is empty for a disk that has no record yet and pins no serial.
-	ID DiskID
+	// saved is the record's own identity, without the pins.
+	saved Identity
 	// HasStore is set once SetStore or Adopt has recorded a store. From then on a
 	// missing file must not be created: its volume may just be unmounted.
 	HasStore bool
@@ -76,7 +76,15 @@ func (d Disk) Shared() bool { return strings.HasPrefix(d.Store.Fingerprint, "rbd
 
 // Has reports whether SetIdentity(id) would change nothing.
 func (d Disk) Has(id Identity) bool {
-	return d.HasStore && d.ID == DiskID(id.Serial) && d.BlockSize == id.BlockSize && (len(id.NAA) == 0 || bytes.Equal(d.NAA, id.NAA))
+	return d.HasStore && d.saved.Serial == id.Serial && d.BlockSize == id.BlockSize && (len(id.NAA) == 0 || bytes.Equal(d.saved.NAA, id.NAA))
+}
+
+// ID returns "" for a disk that has no record yet. It is saved, so its spelling must not change.
+func (d Disk) ID() DiskID {
+	if d.saved.Serial == "" {
+		return ""
+	}
+	return DiskID(fmt.Sprintf("%s/%x/%d", d.saved.Serial, d.saved.NAA, d.BlockSize))
 }
 
 // CheckStore returns ErrDifferentStore or ErrShrunk if s must not be served as
@@ -96,7 +104,7 @@ func (d Disk) CheckStore(s Store) error {
 	case was.Path != "" && was.Path != now.Path:
 		return differs(was.Path, now.Path)
 	case was.Fingerprint == "" && was.Standing == Displaced && s.Standing == Found:
-		return fmt.Errorf("%w (that one was moved or deleted while it was served)", ErrDifferentStore)
+		return fmt.Errorf("%w (that one was moved or deleted while it was served, and has no fingerprint by which `reopen` could know it again)", ErrDifferentStore)
 	case now.Size < was.Size:
 		return fmt.Errorf("%w from %d to %d bytes", ErrShrunk, was.Size, now.Size)
 	}
@@ -178,7 +186,7 @@ func (r *diskRecord) disk(pins Pins) Disk {
 	}
 	return Disk{
 		Identity: pins.apply(Identity{Serial: r.Serial, NAA: r.NAA, BlockSize: r.BlockSize}),
-		ID:       DiskID(cmp.Or(r.Serial, pins.Serial)),
+		saved:    Identity{Serial: r.Serial, NAA: r.NAA},
 		HasStore: r.HasStore, Store: store, CapPhysicalBlock: r.CapPhysicalBlock || !r.HasStore,
 		FlushFailed: r.FlushFailed, Offline: r.Offline,
 	}

@@ -78,7 +78,7 @@ func TestEverythingSurvivesARestart(t *testing.T) {
 	disk := must(d.Claim(keyA, Pins{}))
 	check(disk.CheckStore(store))
 	want := Disk{
-		Identity: Identity{first.Serial, first.NAA, 4096}, ID: DiskID(first.Serial), HasStore: true,
+		Identity: Identity{first.Serial, first.NAA, 4096}, saved: Identity{Serial: first.Serial, NAA: first.NAA}, HasStore: true,
 		Store: Store{Fingerprint: "hex:ff00", Size: 1 << 40}, CapPhysicalBlock: true, FlushFailed: true, Offline: true,
 	}
 	if first.HasStore || first.NAA[0]>>4 != 6 || len(first.NAA) != 16 || !reflect.DeepEqual(disk, want) {

@@ -119,6 +119,8 @@ func (p *Provider) pulse() {
 	<-answered
 }
 
+func (p *Provider) Close() { p.Cancel() }
+
 func (p *Provider) Cancel() {
 	a := p.attempt
 	if a == nil {

@@ -3,6 +3,7 @@ package local
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,21 +26,21 @@ func takeTurn() (end func()) {
 	}
 }
 
-// spareDescriptors are kept from stores, for logins, the admin socket and the state directory.
-const spareDescriptors = 32
+// spareDescriptors are kept from stores, for pollers, logins, the admin socket and the state directory.
+const spareDescriptors = 64
 
-// checkSpareDescriptors fails if only the spare ones are left. The kernel gives out the
-// lowest free number, so stores that are opened only after this check never take those.
-func checkSpareDescriptors() error {
+// reserved counts the descriptors that are set aside for stores. A disk keeps its own while its
+// store is closed, so that one which waits cannot take them during a reopen.
+var reserved atomic.Int64
+
+// reserveDescriptors sets some aside, or says that there are too few.
+func reserveDescriptors(count int64) error {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return err
 	}
-	lowest, err := unix.Open("/", unix.O_PATH|unix.O_CLOEXEC, 0)
-	if err == nil {
-		err = unix.Close(lowest)
-	}
-	if err != nil || uint64(lowest)+spareDescriptors > limit.Cur {
+	if uint64(reserved.Add(count))+spareDescriptors > limit.Cur {
+		reserved.Add(-count)
 		return fmt.Errorf("srptd may open only %d files, and needs two for each image; raise LimitNOFILE or `ulimit -n`, and restart it", limit.Cur)
 	}
 	return nil

@@ -20,6 +20,7 @@ type unshared struct{}
 
 func (unshared) Traits() disk.Traits                 { return disk.Traits{} }
 func (unshared) Cancel()                             {}
+func (unshared) Close()                              {}
 func (unshared) Reservations() scsi.ReservationStore { return nil }
 func (unshared) Describe(*admin.Disk)                {}
 func (unshared) Stuck() bool                         { return false }

@@ -26,6 +26,10 @@ type Path struct {
 	// These describe the last store that was opened.
 	entry config.Disk
 	place place
+	// fd is the descriptor under which findOpen last found it.
+	fd int
+	// descriptors is how many are reserved for it.
+	descriptors int64
 }
 
 var directModes = map[config.Switch]backing.DirectMode{
@@ -49,8 +53,32 @@ func optionsOf(r disk.Request) backing.Options {
 
 func (p *Path) Open(r disk.Request) (backing.Store, state.Store, error) {
 	defer takeTurn()()
+	if p.descriptors > 0 {
+		return p.open(r)
+	}
+	need := int64(2)
+	if at, err := placeOf(r.Entry.Path); err == nil && !at.file {
+		need = 1
+	}
+	if err := reserveDescriptors(need); err != nil {
+		return nil, state.Store{}, err
+	}
+	p.descriptors = need
+	store, origin, err := p.open(r)
+	if err != nil {
+		p.Close()
+	}
+	return store, origin, err
+}
+
+func (p *Path) Close() {
+	reserved.Add(-p.descriptors)
+	p.descriptors = 0
+}
+
+func (p *Path) open(r disk.Request) (backing.Store, state.Store, error) {
 	path := r.Entry.Path
-	if err := cmp.Or(checkSpareDescriptors(), checkFormat(r)); err != nil {
+	if err := checkFormat(r); err != nil {
 		return nil, state.Store{}, err
 	}
 	before, errBefore := placeOf(path)
@@ -63,7 +91,7 @@ func (p *Path) Open(r disk.Request) (backing.Store, state.Store, error) {
 	if errBefore == nil && errAfter == nil && before != after {
 		errAfter = fmt.Errorf("%q was replaced while it was being opened", path)
 	}
-	if err := cmp.Or(err, errAfter, checkSpareDescriptors()); err != nil {
+	if err := cmp.Or(err, errAfter); err != nil {
 		return nil, state.Store{}, errors.Join(err, store.Close())
 	}
 	p.entry, p.place = r.Entry, after
@@ -97,7 +125,7 @@ func identify(path string) (state.Store, error) {
 	if err := unix.Statfs(path, &volume); err != nil {
 		return state.Store{}, fmt.Errorf("%q: %w", path, err)
 	}
-	return state.Store{Fingerprint: identity.Fingerprint, Volume: datasetOf(&volume), Path: path}, nil
+	return state.Store{Fingerprint: identity.Fingerprint, Volume: datasetOf(&volume), Path: identity.Key}, nil
 }
 
 // datasetOf names a ZFS dataset, and nothing else. A file's twin in a clone or replica has

@@ -69,11 +69,14 @@ func descriptorPath(fd int) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Get
 func (p *Path) findOpen() (fd int, name string, deleted bool) {
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // It cannot fail with these arguments.
-	for fd := range int(min(limit.Cur, 1<<20)) {
+	count := int(min(limit.Cur, 1<<20))
+	for i := range count {
+		fd := (p.fd + i) % count
 		var st unix.Stat_t
 		if statCached(fd, &st) != nil || placeIn(&st) != p.place {
 			continue
 		}
+		p.fd = fd
 		name, _ = os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd)) // It is only shown to people.
 		// NFS and FUSE hide an open file that is deleted, and remove it when it is closed.
 		base := filepath.Base(name)
