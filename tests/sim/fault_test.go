@@ -15,7 +15,7 @@ func (w *world) chooseFaults() {
 	w.faults = []func(){w.nap, w.repair}
 	for _, fault := range []func(){
 		w.nap, w.leapClock, w.hangStore, w.failRequest, w.failRequest, w.cutPower, w.changePolicy, w.changeDisk, w.changeRate, w.clearSomeReservations, w.kick,
-		w.logInAgain, w.logInAgain, w.leave, w.vanish, w.fallSilent, w.cutMessage, w.misbehave, w.flood,
+		w.logInAgain, w.logInAgain, w.replaceStuckWriter, w.leave, w.vanish, w.fallSilent, w.cutMessage, w.misbehave, w.flood,
 		w.takePortDown, w.loseDevice, w.failQueue, w.refuseMemory, w.resize, w.resize,
 	} {
 		if w.oneIn(3) {
@@ -77,6 +77,23 @@ func (w *world) someChannel() *channel {
 
 // logInAgain replaces a host's channels while they are busy.
 func (w *world) logInAgain() { w.dial(pick(w, w.hosts...), false) }
+
+// replaceStuckWriter is a host whose write hangs and who logs in again, while a poller
+// that may be the old channel's is off the CPU. Chance alone seldom brings the three together.
+func (w *world) replaceStuckWriter() {
+	d := w.someDisk()
+	i := slices.IndexFunc(d.writes, func(cmd *command) bool {
+		return cmd.kind == write && cmd.inStore && cmd.landed == 0 && cmd.sealedBy == "" && cmd.channel.State() == initiator.Connected
+	})
+	if i < 0 || len(w.loops) < 3 {
+		return
+	}
+	d.hangsUntil = w.step + tick(w.between(300, 600))
+	pick(w, w.loops[1:]...).napUntil = d.hangsUntil
+	stuck, h := d.writes[i], d.writes[i].channel.host
+	w.dial(h, false)
+	h.retries = append(h.retries, stuck)
+}
 
 // leave closes a channel at any stage of its life, with or without a logout.
 func (w *world) leave() {
