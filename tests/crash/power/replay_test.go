@@ -141,7 +141,7 @@ func readState(path string) (map[string]string, error) {
 		disk, _, diskErr := dir.Lookup(state.NameKey(name))
 		reservation, reservationErr := readReservation(dir.Reservations(state.NameKey(name)))
 		err = errors.Join(err, diskErr, reservationErr)
-		facts[name+" identity"] = identityText(disk.Serial, hex.EncodeToString(disk.NAA), disk.Size)
+		facts[name+" identity"] = identityText(disk.Serial, hex.EncodeToString(disk.NAA), disk.Store.Size)
 		facts[name+" offline"], facts[name+" reservation"] = fmt.Sprint(disk.Offline), reservation
 	}
 	return facts, err
