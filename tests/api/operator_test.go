@@ -26,7 +26,7 @@ var (
 // commands reads the program's own help.
 func commands(t *testing.T) (lines []string) {
 	program := filepath.Join(t.TempDir(), "srptd")
-	run(t, "go", "build", "-o", program, "./cmd/srptd")
+	run(t, "go", "build", "-pgo=off", "-o", program, "./cmd/srptd")
 	var visit func(words []string)
 	visit = func(words []string) {
 		help, name := run(t, program, append(words, "--help")...), strings.Join(append([]string{"command srptd"}, words...), " ")
