@@ -206,6 +206,9 @@ func TestHungStoreOnThreads(t *testing.T) {
 	d.Wait()
 }
 
+// warmUpCalls is lower in a guest, where each flush takes long.
+var warmUpCalls = 50
+
 func TestNoAllocations(t *testing.T) {
 	for name, subject := range subjects {
 		t.Run(name, func(t *testing.T) {
@@ -218,7 +221,7 @@ func TestNoAllocations(t *testing.T) {
 					{Op: backing.OpRead, Data: data, Offset: page},
 					{Op: backing.OpFlush},
 				}
-				if n := allocs.Steady(50, func() {
+				if n := allocs.Steady(warmUpCalls, func() {
 					for i := range requests {
 						d.Start(s, i%2, &requests[i])
 					}

@@ -31,6 +31,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("rapid.checks", "5"); err != nil {
 		panic(err)
 	}
+	warmUpCalls = 5
 	m.Run()
 }
 
