@@ -75,13 +75,15 @@ func openError(path string, err error) error {
 }
 
 // ioError names the file in a failed request's error, and makes a full quota
-// count as a lack of space.
+// count as a lack of space. A device is told that it has run out.
 func (f *file) ioError(err error) error {
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, syscall.EDQUOT):
 		return fmt.Errorf("%q: %w (%w)", f.path, syscall.ENOSPC, err)
+	case errors.Is(err, syscall.ENOSPC) && f.device != nil:
+		f.device.NoteFull()
 	case errors.Is(err, syscall.EPERM) && f.device != nil:
 		return fmt.Errorf("%q: the device is write-protected: %w", f.path, syscall.EROFS)
 	case errors.Is(err, ErrTruncated) && f.device != nil:

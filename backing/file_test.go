@@ -206,6 +206,20 @@ func TestHungStoreOnThreads(t *testing.T) {
 	d.Wait()
 }
 
+// startAllThreads leaves a file store no I/O thread to start later, which would allocate.
+func startAllThreads(t *testing.T, d *storeio.Driver, s backing.Store, data []byte) {
+	proceed := make(chan struct{})
+	backing.BeforeWork(s, func(bool) { <-proceed })
+	requests := make([]backing.Request, backing.TransferThreads)
+	for i := range requests {
+		requests[i] = backing.Request{Op: backing.OpWrite, Data: data}
+		d.Start(s, 0, &requests[i])
+	}
+	close(proceed)
+	d.Wait()
+	must(t, requests[0].Err)
+}
+
 // warmUpCalls is lower in a guest, where each flush takes long.
 var warmUpCalls = 50
 
@@ -214,6 +228,9 @@ func TestNoAllocations(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			engines(t, func(t *testing.T, noRing bool) {
 				s, d, data := subject.Open(t, mib), driver(t, 2, noRing), storeio.Aligned(t, page)
+				if noRing && (name == "buffered" || name == "direct") {
+					startAllThreads(t, d, s, data)
+				}
 				requests := []backing.Request{
 					{Op: backing.OpWrite, Data: data},
 					{Op: backing.OpWrite, Data: data, Durable: true},

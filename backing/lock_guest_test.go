@@ -58,7 +58,9 @@ func mountNFS(t *testing.T) string {
 	const forever = "2147483647"
 	lab.LoadModule(t, "nfsd")
 	lab.LoadModule(t, "nfsv4")
-	export, _ := lab.Mount(t, "tmpfs", "tmpfs", "")
+	export := t.TempDir()
+	must(t, unix.Mount("tmpfs", export, "tmpfs", 0, ""))
+	t.Cleanup(func() { must(t, unix.Unmount(export, unix.MNT_DETACH)) }) // The server's caches hold it for a while.
 	control, _ := lab.Mount(t, "nfsd", "nfsd", "")
 	lab.Write(t, control+"/versions", "-3 +4\n")
 	lab.Write(t, control+"/nfsv4gracetime", "10\n") // the least; the first open waits for it

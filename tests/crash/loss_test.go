@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/srptd/srptd/tests/crash/internal/rig"
 	"github.com/srptd/srptd/tests/internal/workload"
@@ -54,6 +55,8 @@ func TestDiscardFreesAFullThinPool(t *testing.T) {
 			lab.Contains(t, out, "No space left")
 			p.write(1000, 1, noSpace)
 
+			// A pool that has been idle for a second commits in the midst of the discard, before any block is free.
+			time.Sleep(2500 * time.Millisecond)
 			lab.Run(t, "blkdiscard", p.disk.Block)
 			p.flush(nil)
 			p.write(1000, 2, nil)

@@ -19,10 +19,15 @@ import (
 
 const loopMajor = 7
 
-// A full thin pool takes flushes again only at its next commit after a discard, which comes once a second.
+// A full thin pool takes writes and flushes again only once it has committed its
+// metadata with blocks free. It commits once a second, if anything has changed.
 const (
 	poolPatience = 10 * time.Second
 	poolRetry    = 50 * time.Millisecond
+	// An idle pool commits in the midst of a discard, before the blocks are free, and
+	// has no reason to commit again. So a discard is cut into poolPieces: the
+	// first that frees anything takes that commit, and the others bring on the next.
+	poolPieces = 16
 )
 
 // Device is an open block device. Its descriptor stays the caller's to close.
@@ -34,6 +39,8 @@ type Device struct {
 	dir Dir // empty if sysfs is not mounted
 	// mayBeThin is set for direct I/O on a device of the device mapper.
 	mayBeThin bool
+	// wasFull is set for good once such a device has run out of space.
+	wasFull atomic.Bool
 	// discarded is when the last discard ended, or nil.
 	discarded atomic.Pointer[time.Time]
 }
@@ -115,12 +122,27 @@ func (d *Device) Discard(offset, length int64) error {
 }
 
 func (d *Device) discardBlocks(offset, length int64) error {
-	err := sys.Ioctl(d.fd, unix.BLKDISCARD, &[2]int64{offset, length})
+	unit := max(d.Geometry.DiscardUnit, d.Geometry.LogicalBlock)
+	for end := offset + length; offset < end; {
+		next := end
+		if d.wasFull.Load() {
+			// Half a unit frees nothing, so pieces end between units.
+			first := int64(d.Geometry.DiscardAlignment)
+			next = min(first+sys.RoundUp(max(offset+length/poolPieces+1-first, 0), unit), end)
+		}
+		if err := sys.Ioctl(d.fd, unix.BLKDISCARD, &[2]int64{offset, next - offset}); err != nil {
+			return err
+		}
+		offset = next
+	}
 	if d.mayBeThin {
 		d.discarded.Store(new(time.Now()))
 	}
-	return err
+	return nil
 }
+
+// NoteFull says that a request has failed for lack of space.
+func (d *Device) NoteFull() { d.wasFull.Store(d.mayBeThin) }
 
 // Zero fills a range with zeros. The kernel writes them itself if the device cannot.
 func (d *Device) Zero(offset, length int64) error {
