@@ -38,6 +38,7 @@ func TestMain(m *testing.M) {
 func TestDeviceSuite(t *testing.T) {
 	loop := func(direct backing.DirectMode, options ...string) storetest.Subject {
 		return storetest.Subject{
+			Huge:     true,
 			Features: backing.CanDiscard | backing.DiscardZeroes | backing.CanZero,
 			Open: func(t *testing.T, size int64) backing.Store {
 				return open(t, lab.Loop(t, lab.Image(t, size), options...), backing.Options{Direct: direct})
@@ -47,7 +48,7 @@ func TestDeviceSuite(t *testing.T) {
 	t.Run("4096", func(t *testing.T) { storetest.Run(t, loop(backing.DirectAuto, "--sector-size=4096")) })
 	t.Run("buffered", func(t *testing.T) { storetest.Run(t, loop(backing.DirectOff)) })
 	t.Run("mapped", func(t *testing.T) {
-		storetest.Run(t, storetest.Subject{Features: backing.CanDiscard, Open: func(t *testing.T, size int64) backing.Store {
+		storetest.Run(t, storetest.Subject{Huge: true, Features: backing.CanDiscard, Open: func(t *testing.T, size int64) backing.Store {
 			return open(t, newMapping(t, size).path, backing.Options{})
 		}})
 	})

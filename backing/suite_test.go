@@ -60,11 +60,11 @@ func openRAM(t *testing.T, size int64) backing.Store {
 func openNull(_ *testing.T, size int64) backing.Store { return backing.NewNull(size) }
 
 var subjects = map[string]storetest.Subject{
-	"null":     {Open: openNull, Forgets: true},
-	"ram":      {Open: openRAM, Features: thin},
-	"tmpfs":    {Open: files(memoryDir, backing.DirectAuto), Features: thin, Grows: true},
-	"buffered": {Open: files(diskDir, backing.DirectAuto), Features: thin | backing.CanPrefetch, Grows: true},
-	"direct":   {Open: files(diskDir, backing.DirectOn), Features: thin, Grows: true},
+	"null":     {Huge: true, Open: openNull, Forgets: true},
+	"ram":      {Huge: true, Open: openRAM, Features: thin},
+	"tmpfs":    {Huge: true, Open: files(memoryDir, backing.DirectAuto), Features: thin, Grows: true},
+	"buffered": {Huge: true, Open: files(diskDir, backing.DirectAuto), Features: thin | backing.CanPrefetch, Grows: true},
+	"direct":   {Huge: true, Open: files(diskDir, backing.DirectOn), Features: thin, Grows: true},
 }
 
 func TestSuite(t *testing.T) {
@@ -83,7 +83,7 @@ func TestForwardingWrapper(t *testing.T) {
 }
 
 func TestExampleStore(t *testing.T) {
-	storetest.Run(t, storetest.Subject{NoHuge: true, Open: func(_ *testing.T, size int64) backing.Store {
+	storetest.Run(t, storetest.Subject{Open: func(_ *testing.T, size int64) backing.Store {
 		return &sliceStore{data: make([]byte, size)}
 	}})
 }

@@ -59,6 +59,9 @@ func Start(opts Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	if cfg == nil {
+		return nil, errors.New("the server has no configuration: Options.Load gave nil")
+	}
 	stores := map[string]func(config.Disk, backing.Options) (backing.Store, error){}
 	for name, open := range opts.Stores {
 		// A slip here would have the server make a file at the path, and serve that.

@@ -35,8 +35,8 @@ type Subject struct {
 	Grows bool
 	// Forgets says that the store drops what is written.
 	Forgets bool
-	// NoHuge leaves out the test of a 3 TiB store. No other is opened above 8 MiB.
-	NoHuge bool
+	// Huge adds the test of a 3 TiB store, for one that is sparse. No other is opened above 8 MiB.
+	Huge bool
 	// LongestRun, unless 0, is the most bytes that one OpExtent looks at.
 	LongestRun int64
 }
@@ -79,7 +79,7 @@ func Run(t *testing.T, s Subject) {
 	}
 	for _, queue := range []string{"ring", "threads"} {
 		for _, test := range tests {
-			if test.size == hugeSize && s.NoHuge {
+			if test.size == hugeSize && !s.Huge {
 				continue
 			}
 			t.Run(queue+"/"+test.name, func(t *testing.T) {

@@ -112,7 +112,7 @@ func newDiskCommand() *cobra.Command {
 	add(admin.PutOnline, "Serve a disk that was taken offline")
 	add(admin.Reopen, "Close the store and open it again, and forget a failed flush")
 	adopt := add(admin.Adopt, "Accept a store that is different or has shrunk").Flags()
-	adopt.BoolVar(&request.Force, "force", false, "go ahead although a host may hold the old disk, or a deleted file is not copied")
+	adopt.BoolVar(&request.Force, "force", false, "go ahead although a host may hold the old disk, or the store is not a whole copy")
 	adopt.BoolVar(&request.NewIdentity, "new-identity", false, "show hosts a new disk, with no reservations, and not the same one")
 	add(admin.ClearReservations, "Remove every reservation and registration")
 	return cmd

@@ -16,6 +16,7 @@ import (
 func newServeCommand() *cobra.Command {
 	var flags config.Flags
 	var file string
+	var adopt bool
 	cmd := &cobra.Command{
 		Use:   "serve [flags] PATH... | --config FILE",
 		Short: "Serve disks",
@@ -36,7 +37,7 @@ func newServeCommand() *cobra.Command {
 			daemon.ConfigureLog(log, cfg)
 			lines := spool.New(cmd.OutOrStdout(), "standard output", log)
 			defer lines.Drain()
-			return daemon.Run(daemon.Options{Config: cfg, Load: load, Log: log, Lines: lines})
+			return daemon.Run(daemon.Options{Config: cfg, Load: load, Log: log, Lines: lines, Adopt: adopt})
 		},
 	}
 	f := cmd.Flags()
@@ -48,6 +49,7 @@ func newServeCommand() *cobra.Command {
 	f.StringVar(&flags.Size, "size", "", "create a missing file, sparse, or grow a smaller one to this `SIZE`, such as 10GiB")
 	f.StringVar(&flags.BlockSize, "block-size", "", "logical block size: `512|4096` (default as before, or the store's)")
 	f.StringVar(&flags.Format, "format", "", "`auto|raw` (default auto: refuse a new disk that holds a container such as qcow2)")
+	f.BoolVar(&adopt, "adopt", false, "accept a store that is different, has shrunk or was left offline, as the same disk; give it once")
 	f.BoolVar(&flags.ReadOnly, "read-only", false, "refuse writes")
 	f.StringVar(&flags.Cache, "cache", "", "`writethrough|writeback` (default writethrough: a completed write is on stable media)")
 	f.StringVar(&flags.GUID, "guid", "", "the target's id_ext and ioc_guid, as `HEX16` (default made once and kept)")

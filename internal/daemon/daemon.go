@@ -48,6 +48,8 @@ type Options struct {
 	Log  *logrus.Logger
 	// Lines takes an add_target line for each address as it becomes usable.
 	Lines io.Writer
+	// Adopt takes the stores at the command line's paths as they are, and puts their disks online.
+	Adopt bool
 	// OpenFabric, if set, replaces the machine's RDMA devices.
 	OpenFabric func(deliver func(srp.Event)) (Fabric, error)
 	// Stores opens the stores of the disks with these names, in place of srptd.
@@ -79,6 +81,8 @@ type Daemon struct {
 	blocked atomic.Pointer[[]string]
 	// reloadFailure is set while the file on disk is not what is in force.
 	reloadFailure atomic.Pointer[error]
+	// stateProblem is set while files are missing from the state directory.
+	stateProblem atomic.Pointer[error]
 	// removed counts disks that have left the configuration and are not yet closed.
 	removed sync.WaitGroup
 
@@ -154,6 +158,7 @@ func (d *Daemon) start(cfg *config.Config) error {
 	}
 	d.socket.serve(admin.WithProfiles(admin.Handler(d), func() bool { return d.Config().Pprof }))
 	d.metrics.serve(metrics.Handler(d.Status))
+	go d.watchState()
 	return nil
 }
 
@@ -184,11 +189,23 @@ func (d *Daemon) openAtStart(g *generation) error {
 		return nil
 	}
 	for _, k := range g.disks {
-		if err := k.Reconcile(); err != nil {
+		if err := d.openBare(k); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// openBare opens a disk from the command line. Its failure ends the program, so no `srptd disk` command can mend it.
+func (d *Daemon) openBare(k *disk.Disk) error {
+	err := k.Reconcile()
+	if d.opts.Adopt && k.Shape().State == admin.DiskOffline {
+		err = k.Act(admin.DiskRequest{Action: admin.PutOnline})
+	}
+	if now := k.Shape().State; d.opts.Adopt && (now == admin.DiskDifferent || now == admin.DiskShrunk) {
+		err = k.Act(admin.DiskRequest{Action: admin.Adopt, Force: true})
+	}
+	return err
 }
 
 // ConfigureLog gives a log the level and format of a configuration.

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -65,6 +66,7 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 	for _, danger := range dangers {
 		report.Changes = append(report.Changes, "forced: "+danger.what)
 	}
+	report.Changes = append(report.Changes, d.cutOff(next)...)
 	if request.DryRun {
 		if err := d.tryListeners(cfg); err != nil {
 			return admin.Report{}, err
@@ -116,6 +118,7 @@ func (d *Daemon) switchListeners(cfg *config.Config) error {
 func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report) {
 	before := shapesOf(old)
 	next.claims.Apply()
+	report = d.restoreState()
 	for i, k := range next.disks {
 		k.Want(next.cfg.Disks[i])
 	}
@@ -131,13 +134,13 @@ func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report)
 	drained := make(chan struct{})
 	d.applyPolicy(next, func() { close(drained) })
 	gone := old.without(next)
-	report.Warnings = d.retire(gone, drained)
-	if len(report.Warnings) == 0 && len(gone) > 0 && len(failures) > 0 {
+	unclosed := d.retire(gone, drained)
+	if len(unclosed) == 0 && len(gone) > 0 && len(failures) > 0 {
 		// A disk that was renamed has been waiting for its own store.
 		failures = d.eachDisk(next.disks, (*disk.Disk).Reconcile, storeWait)
 	}
 
-	report.Warnings = append(report.Warnings, listOf(failures, error.Error)...)
+	report.Warnings = slices.Concat(report.Warnings, unclosed, listOf(failures, error.Error))
 	for _, k := range next.disks {
 		report.Changes = append(report.Changes, before.changeOf(k, k.Shape())...)
 		report.Warnings = append(report.Warnings, troublesOf(k)...)

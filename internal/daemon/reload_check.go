@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -104,6 +105,23 @@ func (d *Daemon) lostFiles(old, next *generation) (dangers []danger) {
 		}
 	}
 	return dangers
+}
+
+// cutOff names the hosts that are logged in and would be put out, as by a slip in an allow list. That needs
+// no force: it is how access is taken away, and must work at once.
+func (d *Daemon) cutOff(next *generation) (changes []string) {
+	ctx, cancel := context.WithTimeout(context.Background(), storeWait)
+	defer cancel()
+	target, _ := d.targetStatus(ctx) // Without an answer there is nothing to say.
+	policy := next.policy(nil)
+	hostOf := policy.Matcher()
+	for _, c := range target.Channels {
+		if hostOf(c.Peer) == nil {
+			changes = append(changes, fmt.Sprintf("host %s: %s is logged in, and is cut off", c.Host, sourceText(c.Peer)))
+		}
+	}
+	slices.Sort(changes)
+	return slices.Compact(changes)
 }
 
 // previews tries next's entries for some of its disks.

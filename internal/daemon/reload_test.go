@@ -62,7 +62,9 @@ func TestEveryReloadRereadsSizes(t *testing.T) {
 func TestHostThatLosesAccessIsDroppedAndARenamedOneIsNot(t *testing.T) {
 	r := newRig(t, oneDisk+hostTable("h2", "192.0.2.12", "0 = 'a'")).start()
 	h1, h2 := r.login(11), r.login(12)
-	r.mustReload(diskTable("a", small) + hostTable("renamed", "192.0.2.11", "0 = 'a'"))
+	report, err := r.reload(diskTable("a", small) + hostTable("renamed", "192.0.2.11", "0 = 'a'"))
+	r.must(err)
+	r.equal("the last change and the warnings", fmt.Sprint(report.Changes[len(report.Changes)-1], report.Warnings), "host h2: 192.0.2.12 is logged in, and is cut off[]")
 	if _, told := errors.AsType[*initiator.LogoutError](h2.AwaitEnd(r.ctx)); !told {
 		t.Errorf("the dropped host saw %v, want a logout", h2.Err())
 	}

@@ -10,7 +10,10 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon"
+	"github.com/srptd/srptd/internal/daemon/state"
 )
 
 func (r *rig) shell(script string) {
@@ -83,9 +86,10 @@ func TestDeletedFileIsKeptThoughNoCheckupHasSeenIt(t *testing.T) {
 	rescue := r.commandIn(strings.Join(report.Warnings, "\n"), "cp")
 
 	// The operator rescues it to another place, and forgets to adopt.
-	r.shell(strings.Replace(rescue, "a.img", "new.img", 1))
-	_, err = r.reload(strings.Replace(oneDisk, "a.img", "new.img", 1))
+	r.mentions(rescue, "a.img")
+	report, err = r.reload(strings.Replace(oneDisk, "a.img", "new.img", 1))
 	r.must(err)
+	r.shell(r.commandIn(strings.Join(report.Warnings, "\n"), "cp"))
 	r.failsWith(r.act(admin.PutOnline, "a"), "still open")
 	r.must(r.act(admin.Adopt, "a"))
 	r.login(11).expectData(0, 0xa2)
@@ -216,4 +220,77 @@ func TestContainerIsRefusedAtFirstUseOnly(t *testing.T) {
 	if !bytes.HasPrefix(before, []byte("QFI")) {
 		t.Error("the sample is no qcow2 image")
 	}
+}
+
+func TestHalfACopyIsAdoptedOnlyByForce(t *testing.T) {
+	r, _ := served(t)
+	r.shell("head -c 4096 a.img >n; mv n a.img")
+	r.mentions(r.start().disk("a").Problem, "only 4096 of 1048576 bytes")
+	r.failsWith(r.act(admin.Adopt, "a"), "not a whole copy", "--force")
+	_, err := r.client.Disk(r.ctx, admin.DiskRequest{Name: "a", Action: admin.Adopt, Force: true})
+	r.must(err)
+}
+
+func TestRescueGoesWhereALinkLeads(t *testing.T) {
+	r := newRig(t, oneDisk)
+	r.shell("mkdir volume; truncate -s 1M volume/a; ln -s volume/a a.img")
+	r.start().shell("rm volume/a")
+	report, err := r.client.Reload(r.ctx, admin.ReloadRequest{DryRun: true})
+	r.must(err)
+	r.equal("the dry run's changes", strings.Join(report.Changes, "\n"), "")
+	r.must(r.act(admin.TakeOffline, "a"))
+	r.shell(r.commandIn(strings.Join(report.Warnings, "\n"), "cp") + "; test -L a.img; test -f volume/a")
+	r.must(r.act(admin.Adopt, "a"))
+}
+
+func TestRemovedStateIsReportedAndWrittenAgainByAReload(t *testing.T) {
+	for name, slip := range map[string]string{"all": "rm -r state", "reservations": "rm state/disks/*.reservations"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, oneDisk).start()
+			r.login(11).reserve(0)
+			serial := r.disk("a").Serial
+			r.await("the LUNs to be saved", func() bool { _, err := os.Stat(r.path("state/luns")); return err == nil })
+			r.shell(slip)
+			r.await("a problem", func() bool { return strings.Contains(r.problems(), "srptd reload") })
+			r.mustReload(oneDisk)
+			r.equal("the problems", r.problems(), "")
+			_, err := state.Open(r.path("state"))
+			r.failsWith(err, "in use")
+			r.restart()
+			r.equal("the disk", r.disk("a").Serial+" "+r.disk("a").Reservation, serial+" write exclusive")
+			r.shell(slip)
+			r.failsWith(r.daemon.Stop(time.Minute), "has lost")
+		})
+	}
+}
+
+func TestPathOnTheCommandLineHasAWayOut(t *testing.T) {
+	r := newRig(t, "")
+	flags := config.Flags{Paths: []string{r.path("a.img")}, Size: "1MiB", Allow: []string{"any"}, StateDir: r.path("state"), Socket: r.path("admin.sock")}
+	cfg, err := flags.Config()
+	r.must(err)
+	adopt := false
+	r.options = func(opts *daemon.Options) { opts.Config, opts.Adopt = cfg, adopt }
+	serial := r.start().disk("a.img").Serial
+	for _, slip := range []func(){
+		func() { r.must(r.act(admin.TakeOffline, "a.img")); r.stop() },
+		func() { r.stop(); r.shell("cp a.img n; mv n a.img") },
+	} {
+		slip()
+		adopt = false
+		r.failsWith(r.tryStart(), "add --adopt once")
+		adopt = true
+		r.equal("the serial", r.start().disk("a.img").Serial, serial)
+		r.equal("the problems", r.problems(), "")
+	}
+}
+
+func TestDiskThatCannotGrowIsAProblemUntilItNeedNot(t *testing.T) {
+	inMemory := strings.Replace(oneDisk, "$D/a.img", "ram:", 1)
+	r := newRig(t, inMemory).start()
+	_, err := r.reload(strings.Replace(inMemory, "1MiB", "2MiB", 1))
+	r.must(err)
+	r.mentions(r.problems(), "cannot grow to 2MiB", "keeps its size")
+	r.mustReload(inMemory)
+	r.equal("the problems", r.problems(), "")
 }

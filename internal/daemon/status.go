@@ -94,6 +94,9 @@ func (d *Daemon) problems(status *admin.Status, channels []srp.ChannelStatus) []
 	for _, clash := range d.ledger.Withheld(listOf(channels, func(c srp.ChannelStatus) srp.Peer { return c.Peer })) {
 		problems = append(problems, clash.Withheld())
 	}
+	if err := d.stateProblem.Load(); err != nil {
+		problems = append(problems, (*err).Error())
+	}
 	if err := d.ledger.Err(); err != nil {
 		problems = append(problems, err.Error())
 	}

@@ -141,8 +141,11 @@ func (d *Daemon) closeState() (err error) {
 	if d.ledger != nil {
 		err = d.ledger.Close()
 	}
-	if d.state != nil {
-		err = errors.Join(err, d.state.Close())
+	if d.state == nil {
+		return err
 	}
-	return err
+	if missing := d.state.Missing(); len(missing) > 0 {
+		err = errors.Join(err, fmt.Errorf("the state directory %s has lost %d of its files, such as %s; restore it before the next start", d.state.Path(), len(missing), missing[0]))
+	}
+	return errors.Join(err, d.state.Close())
 }

@@ -31,6 +31,7 @@ func open(t testing.TB, image string) *rbd.Store {
 
 func TestStoreSuite(t *testing.T) {
 	storetest.Run(t, storetest.Subject{
+		Huge: true,
 		// Ceph maps whole objects, and the suite's holes are multiples of 2 MiB.
 		Open: func(t *testing.T, size int64) backing.Store {
 			return open(t, cluster.Image(t, size, "--object-size", "1M"))

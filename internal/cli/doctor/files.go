@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/disk/format"
 )
 
 const (
@@ -158,8 +160,21 @@ func (e *exam) checkDisk(disk config.Disk) {
 	case use != nil:
 		fail(use.fix, use.text)
 	default:
-		e.ok("%s: %s may be opened, and the kernel does not use it", disk.Name, disk.Path)
+		e.checkFormat(disk)
 	}
+}
+
+// checkFormat only warns, since a disk that has been served is not refused for what it holds.
+func (e *exam) checkFormat(disk config.Disk) {
+	if file, err := os.Open(e.path(disk.Path)); err == nil {
+		defer file.Close()
+		size, _ := file.Seek(0, io.SeekEnd) // A store that cannot be read is for the daemon to report.
+		if container, _ := format.Detect(file, size); container != nil && !disk.Raw {
+			e.add(Warning, "qemu-img info "+quote(disk.Path), "%s: %s holds a %s container, and is refused unless it has been served before", disk.Name, disk.Path, container.Name)
+			return
+		}
+	}
+	e.ok("%s: %s may be opened, and the kernel does not use it", disk.Name, disk.Path)
 }
 
 func (e *exam) checkMissingDisk(disk config.Disk) {

@@ -86,7 +86,7 @@ func (d *Disk) watch() {
 	if !watches {
 		return
 	}
-	where := watcher.Watch()
+	where := watcher.Watch(d.wanted())
 	d.origin.Standing = state.InPlace
 	if where.Displaced {
 		d.origin.Standing = state.Displaced

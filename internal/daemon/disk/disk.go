@@ -56,12 +56,14 @@ type Disk struct {
 	unit *scsi.Disk
 
 	// Any goroutine may read these.
-	entry    atomic.Pointer[config.Disk] // what the configuration asks for
-	label    atomic.Pointer[Label]
-	view     atomic.Pointer[view]
-	findings atomic.Pointer[findings]
-	failures failureLog
-	flush    flushMark
+	entry      atomic.Pointer[config.Disk] // what the configuration asks for
+	label      atomic.Pointer[Label]
+	view       atomic.Pointer[view]
+	findings   atomic.Pointer[findings]
+	everOnline atomic.Bool
+	ungrown    atomic.Pointer[error] // why the disk is smaller than its entry says, or nil
+	failures   failureLog
+	flush      flushMark
 
 	// mu is held for a whole operation, and guards the rest.
 	mu    sync.Mutex
@@ -111,6 +113,7 @@ func New(env *Env, entry config.Disk, key state.Key, known state.Disk) (*Disk, e
 	d.entry.Store(&entry)
 	d.label.Store(&Label{ID: d.idUnder(entry, known), Hidden: d.provider.Traits().Shared && !known.HasStore})
 	d.findings.Store(&findings{})
+	d.ungrown.Store(new(error))
 	d.flush.dir, d.flush.key, d.flush.log = env.Dir, key, d.log
 	d.flush.failed.Store(known.FlushFailed)
 	first := d.newView(nil)

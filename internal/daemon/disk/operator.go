@@ -118,15 +118,37 @@ func (d *Disk) checkAdoption(how state.Adoption, force bool) error {
 	case how == state.KeepIdentity && d.record.Shared() && !traits.Shared && !pinned:
 		return admin.Reject("the identity and the reservations belong to the shared image, which other gateways may still serve; add --new-identity")
 	}
-	watcher, watches := d.provider.(Watcher)
-	if force || !watches || !d.deleted() {
+	if force {
 		return nil
 	}
+	if watcher, watches := d.provider.(Watcher); watches && d.deleted() {
+		return d.checkRescue(watcher)
+	}
+	if how == state.KeepIdentity && !traits.Shared {
+		return d.checkNotPartial()
+	}
+	return nil
+}
+
+// checkNotPartial refuses another store that is too small to be a whole copy. The disk's own
+// store is accepted though it has shrunk, and any other fault is left for the adoption to meet.
+func (d *Disk) checkNotPartial() error {
+	entry := d.wanted()
+	found, err := d.env.NewProvider(entry).Examine(Request{Entry: entry, Record: d.record, Log: d.log})
+	if err == nil && found.Size < d.record.Store.Size && errors.Is(d.record.CheckStore(found), state.ErrDifferentStore) {
+		return admin.Reject("%q has only %d of the disk's %d bytes, so it is not a whole copy; copy it again, or add --force to cut the disk short",
+			entry.Path, found.Size, d.record.Store.Size)
+	}
+	return nil
+}
+
+// checkRescue refuses to let go of a deleted file that has not been copied.
+func (d *Disk) checkRescue(watcher Watcher) error {
 	const anyway = "add --force to give up the deleted file's data"
 	if d.state == admin.DiskOnline {
 		return admin.Reject("%s; or %s", d.findings.Load().where.Problem, anyway)
 	}
-	if err := watcher.CheckCopy(entry); err != nil {
+	if err := watcher.CheckCopy(d.wanted()); err != nil {
 		return admin.Reject("%w; or %s", err, anyway)
 	}
 	return nil

@@ -37,7 +37,7 @@ func (d *Disk) Reopens(entry config.Disk) bool {
 }
 
 // Preview tries an entry without changing anything. record and damage are from state.Plan.Disk.
-// It may block on the store, but holds up no operation. It cannot tell that another program holds a store.
+// It may block on the store. It cannot tell that another program holds a store.
 func (d *Disk) Preview(entry config.Disk, record state.Disk, damage error) Preview {
 	v, provider := d.view.Load(), d.env.NewProvider(entry)
 	stays := v.state == admin.DiskOnline && !d.Reopens(entry)
@@ -50,7 +50,7 @@ func (d *Disk) Preview(entry config.Disk, record state.Disk, damage error) Previ
 	case damage != nil:
 		return Preview{Shape: Shape{State: stateAfter(damage)}, Problem: damage}
 	case stays && provider.Traits().Volatile && int64(entry.Size) > v.size:
-		preview.Problem = cannotGrow(entry.Size, errors.New("a disk in memory keeps its size"))
+		preview.Problem = cannotGrow(entry.Size, errMemoryKeepsSize)
 		return preview
 	case stays && (provider.Traits().Volatile || d.findings.Load().where.Displaced):
 		return preview
@@ -58,6 +58,9 @@ func (d *Disk) Preview(entry config.Disk, record state.Disk, damage error) Previ
 		request.GrowTo = int64(entry.Size)
 	}
 	store, err := examine(provider, request)
+	if err != nil && stays && d.displacedNow() {
+		return preview // It is served from the store that it has open.
+	}
 	if err != nil {
 		preview.Shape.State = stateAfter(err)
 		preview.Problem = err
@@ -74,6 +77,12 @@ func (d *Disk) Preview(entry config.Disk, record state.Disk, damage error) Previ
 		preview.Shape.Size = grown.Size
 	}
 	return preview
+}
+
+// displacedNow does not wait for the next checkup.
+func (d *Disk) displacedNow() bool {
+	_ = d.do(d.checkup) // What it finds is logged and shown by status.
+	return d.findings.Load().where.Displaced
 }
 
 // examine makes the checks of bringOnline.

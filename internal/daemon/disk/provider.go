@@ -96,8 +96,8 @@ type SharedStore interface {
 // Watcher is a Provider whose open store can be moved or deleted. Its methods are called
 // under the disk's lock, while the store is open.
 type Watcher interface {
-	// Watch looks whether the path still leads to the store.
-	Watch() Whereabouts
+	// Watch looks whether the path still leads to the store. The entry says where a rescued copy should go.
+	Watch(config.Disk) Whereabouts
 	// CheckCopy says why the store that an entry leads to is not a true copy of the open one.
 	CheckCopy(config.Disk) error
 }

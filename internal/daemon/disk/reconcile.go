@@ -164,7 +164,14 @@ func (d *Disk) open(entry config.Disk, adoption *state.Adoption, wait time.Durat
 		return err
 	}
 	if d.env.Wrap != nil {
-		store = d.env.Wrap(entry, store)
+		wrapped := d.env.Wrap(entry, store)
+		if wrapped == nil {
+			return errors.Join(errors.New("the program's wrapper gave no store"), store.Close())
+		}
+		store = wrapped
+	}
+	if block := store.Info().LogicalBlock; block < 512 || block&(block-1) != 0 {
+		return errors.Join(fmt.Errorf("its store has a logical block of %d bytes, which is not a power of two from 512", block), store.Close())
 	}
 	d.store, d.origin = store, origin
 	return nil
@@ -276,16 +283,25 @@ func checkBlockSize(entry config.Disk, record state.Disk, store state.Store) err
 	return fmt.Errorf("the store has %d-byte blocks and cannot serve %d-byte ones; %s", store.LogicalBlock, have, fix)
 }
 
-// grow extends an online disk to its configured size. If it cannot, the disk stays as it is.
+var errMemoryKeepsSize = errors.New("a disk in memory keeps its size until srptd restarts, which empties it")
+
+// grow extends an online disk to its configured size. If it cannot, the disk stays as it is, and status says so.
 func (d *Disk) grow() error {
 	size := d.wanted().Size
-	if int64(size) <= d.store.Info().Size {
-		return nil
+	var err error
+	switch {
+	case int64(size) <= d.store.Info().Size:
+	case d.provider.Traits().Volatile:
+		err = cannotGrow(size, errMemoryKeepsSize)
+	default:
+		if _, growErr := backing.Grow(d.store, int64(size)); growErr != nil {
+			err = cannotGrow(size, growErr)
+		} else if err := d.serve(); err != nil {
+			return err
+		}
 	}
-	if _, err := backing.Grow(d.store, int64(size)); err != nil {
-		return cannotGrow(size, err)
-	}
-	return d.serve()
+	d.ungrown.Store(&err)
+	return err
 }
 
 func cannotGrow(size config.Size, cause error) error {

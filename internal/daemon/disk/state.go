@@ -59,6 +59,9 @@ func (d *Disk) changeState(to admin.DiskState, cause error) error {
 	d.logChange(d.view.Swap(next), next)
 	<-drained
 
+	if to == admin.DiskOnline {
+		d.everOnline.Store(true)
+	}
 	if !to.Retried() {
 		d.backoff = 0
 		d.provider.Cancel()
@@ -109,6 +112,9 @@ func stateAfter(err error) admin.DiskState {
 
 // explain adds what the operator can do about a state.
 func (d *Disk) explain(now admin.DiskState, cause error) error {
+	if d.wanted().Bare && !d.everOnline.Load() {
+		return explainAtStart(now, cause)
+	}
 	var fix string
 	switch now {
 	case admin.DiskOffline:
@@ -121,6 +127,18 @@ func (d *Disk) explain(now admin.DiskState, cause error) error {
 		return cause
 	}
 	return fmt.Errorf("%w; %s", cause, fmt.Sprintf(fix, d.name))
+}
+
+// explainAtStart is for a path from the command line, whose failure leaves no daemon to give a command to.
+func explainAtStart(now admin.DiskState, cause error) error {
+	switch now {
+	case admin.DiskOffline:
+		return fmt.Errorf("%w; to serve it again, add --adopt once", cause)
+	case admin.DiskShrunk, admin.DiskDifferent:
+		return fmt.Errorf("%w; put the right store back or, if this one holds the disk's data, add --adopt once", cause)
+	default:
+		return cause
+	}
 }
 
 func (d *Disk) logChange(old, now *view) {

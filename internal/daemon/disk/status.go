@@ -26,7 +26,7 @@ func (d *Disk) Status() admin.Disk {
 	d.describeReservations(&status)
 
 	var problems []string
-	failure := d.failures.problem()
+	failure, ungrown := d.failures.problem(), *d.ungrown.Load()
 	switch {
 	case v.state == retired:
 		status.State, problems = admin.DiskOffline, []string{"it has been closed"}
@@ -34,6 +34,8 @@ func (d *Disk) Status() admin.Disk {
 		problems = []string{d.explain(v.state, cmp.Or(v.cause, ErrPending)).Error()}
 	case failure != "" && !status.FlushFailed:
 		problems = []string{failure}
+	case ungrown != nil:
+		problems = []string{ungrown.Error()}
 	}
 	status.Problem = strings.Join(append(d.Troubles(), problems...), ". Also, ")
 	v.provider.Describe(&status)

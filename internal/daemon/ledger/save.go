@@ -48,7 +48,7 @@ func (l *Ledger) Save() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err != nil {
-		err = fmt.Errorf("cannot record which disks the hosts have seen: %w; it is tried again", err)
+		err = fmt.Errorf("cannot record which disks the hosts have seen: %w; it is tried again, and until then change no LUN by a restart", err)
 		if l.failure == nil {
 			l.log.WithField("reason", err.Error()).Error("state not saved")
 		}

@@ -93,6 +93,7 @@ func (d *Dir) Plan(wishes []Wish) (*Plan, error) {
 		next := claim{pins: wish.Pins, record: earlier.record}
 		if !had {
 			err := d.with(wish.Key.fileName(kindDisk), kindDisk, func(f file) error {
+				f.known = nil // The disk is not in use yet.
 				_, err := f.load(&next.record)
 				return err
 			})

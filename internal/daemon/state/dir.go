@@ -48,13 +48,14 @@ type Dir struct {
 
 	// open is held for reading by each call, so that nothing is written once
 	// Close has given up the lock.
-	open sync.RWMutex
-	lock *os.File // nil once closed
+	open   sync.RWMutex
+	lock   *os.File // Restore may replace it, under mu
+	closed bool
 	// calls holds a token for each call that is doing I/O.
 	calls chan struct{}
 
 	mu      sync.Mutex
-	files   map[string]*sync.Mutex
+	files   map[string]*knownFile
 	claims  map[Key]claim
 	holders map[designator]Key
 }
@@ -62,6 +63,19 @@ type Dir struct {
 // Open creates the directory if need be, and locks it until Close or the end of
 // the process.
 func Open(path string) (*Dir, error) {
+	lock, err := takeLock(path)
+	if err != nil {
+		return nil, err
+	}
+	host, _ := os.Hostname() // Ports are then numbered for every machine.
+	return &Dir{
+		path: path, lock: lock, machine: host, portsInUse: map[uint16]port{}, calls: make(chan struct{}, maxCalls),
+		files: map[string]*knownFile{}, claims: map[Key]claim{}, holders: map[designator]Key{},
+	}, nil
+}
+
+// takeLock makes the directory if need be, and returns its lock file, locked.
+func takeLock(path string) (*os.File, error) {
 	if err := makeDirs(filepath.Join(path, disksDir)); err != nil {
 		return nil, openError(path, err)
 	}
@@ -86,10 +100,7 @@ func Open(path string) (*Dir, error) {
 	if lock.Truncate(0) == nil {
 		_, _ = fmt.Fprintf(lock, "process %d on %s\n", os.Getpid(), host)
 	}
-	return &Dir{
-		path: path, lock: lock, machine: host, portsInUse: map[uint16]port{}, calls: make(chan struct{}, maxCalls),
-		files: map[string]*sync.Mutex{}, claims: map[Key]claim{}, holders: map[designator]Key{},
-	}, nil
+	return lock, nil
 }
 
 func openError(path string, err error) error {
@@ -133,32 +144,31 @@ func (d *Dir) Path() string { return d.path }
 func (d *Dir) Close() error {
 	d.open.Lock()
 	defer d.open.Unlock()
-	if d.lock == nil {
+	if d.closed {
 		return nil
 	}
-	err := d.lock.Close()
-	d.lock = nil
-	return err
+	d.closed = true
+	return d.lock.Close()
 }
 
 // with calls fn with sole use of one file.
 func (d *Dir) with(name string, k kind, fn func(file) error) error {
 	d.open.RLock()
 	defer d.open.RUnlock()
-	if d.lock == nil {
+	if d.closed {
 		return ErrClosed
 	}
-	f := file{path: filepath.Join(d.path, name), kind: k}
 	d.mu.Lock()
-	mu := d.files[name]
-	if mu == nil {
-		mu = new(sync.Mutex)
-		d.files[name] = mu
+	known := d.files[name]
+	if known == nil {
+		known = &knownFile{kind: k}
+		d.files[name] = known
 	}
 	d.mu.Unlock()
+	f := file{path: filepath.Join(d.path, name), kind: k, known: known}
 
-	mu.Lock()
-	defer mu.Unlock()
+	known.mu.Lock()
+	defer known.mu.Unlock()
 	d.calls <- struct{}{}
 	defer func() { <-d.calls }()
 	return fn(f)

@@ -91,8 +91,12 @@ func (d Disk) ID() DiskID {
 // this disk until an operator adopts it.
 func (d Disk) CheckStore(s Store) error {
 	was, now := d.Store, s.saved()
+	var smaller string
+	if now.Size < was.Size {
+		smaller = fmt.Sprintf(", with only %d of %d bytes", now.Size, was.Size)
+	}
 	differs := func(was, now string) error {
-		return fmt.Errorf("%w (it was %s and is now %s)", ErrDifferentStore, described(was), described(now))
+		return fmt.Errorf("%w (it was %s and is now %s%s)", ErrDifferentStore, described(was), described(now), smaller)
 	}
 	// The first release recorded neither a volume nor a path, so an empty one matches any.
 	switch {

@@ -91,6 +91,8 @@ func decode(k kind, data []byte) ([]byte, error) {
 type file struct {
 	path string
 	kind kind
+	// known, if set, is told what the file holds.
+	known *knownFile
 }
 
 // read returns the body, or nil if there is no such file.
@@ -107,6 +109,7 @@ func (f file) read() ([]byte, error) {
 		return nil, fmt.Errorf("reading state: %w", err)
 	}
 	body, err := decode(f.kind, data)
+	f.known.holds(body)
 	if err != nil {
 		return nil, &FileError{Path: f.path, Err: err}
 	}
@@ -127,6 +130,7 @@ func (f file) write(body []byte) error {
 		_ = os.Remove(temp) // if it stays, the next write truncates it
 		return fmt.Errorf("saving state: %w", err)
 	}
+	f.known.holds(body)
 	return f.syncEntry()
 }
 
@@ -134,6 +138,7 @@ func (f file) remove() error {
 	if err := os.Remove(f.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("saving state: %w", err)
 	}
+	f.known.holds(nil)
 	return f.syncEntry()
 }
 

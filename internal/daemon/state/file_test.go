@@ -124,7 +124,7 @@ func FuzzFiles(f *testing.F) {
 				content = encode(k, data)
 			}
 			check(os.WriteFile(path, content, 0o600))
-			found, err := file{path, k}.load(r)
+			found, err := file{path: path, kind: k}.load(r)
 			if _, typed := errors.AsType[*FileError](err); found == typed {
 				t.Errorf("as a %s file: found %v, error %v", k, found, err)
 			}

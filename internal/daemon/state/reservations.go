@@ -29,8 +29,9 @@ func (r *Reservations) use(fn func(f file, saved []byte) error) error {
 
 // Load returns the document byte for byte as it was saved, or nil if there is none.
 func (r *Reservations) Load() (document []byte, err error) {
-	err = r.use(func(_ file, saved []byte) error {
+	err = r.use(func(f file, saved []byte) error {
 		document = saved
+		f.known.holds(saved) // A disk that starts without the file does not miss it.
 		return nil
 	})
 	return document, err

@@ -81,7 +81,7 @@ func (g *rig) expect(want ...byte) {
 }
 
 func TestSuite(t *testing.T) {
-	storetest.Run(t, storetest.Subject{Features: backing.CanCopy, Open: func(t *testing.T, size int64) backing.Store {
+	storetest.Run(t, storetest.Subject{Huge: true, Features: backing.CanCopy, Open: func(t *testing.T, size int64) backing.Store {
 		ram, err := backing.NewRAM(size)
 		if err != nil {
 			t.Fatal(err)

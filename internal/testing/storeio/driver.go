@@ -56,11 +56,15 @@ func (d *Driver) Close() {
 // completed inline.
 func (d *Driver) Start(s backing.Store, queue int, r *backing.Request) bool {
 	r.Done = d.done
-	if s.Submit(d.Queues[queue], r) {
-		return true
+	before := d.inFlight
+	inline := s.Submit(d.Queues[queue], r)
+	if d.inFlight != before {
+		panic("storeio: Submit called Done; it must return true instead, or pass the request to Queue.Complete")
 	}
-	d.inFlight++
-	return false
+	if !inline {
+		d.inFlight++
+	}
+	return inline
 }
 
 // InFlight returns the number of started requests that have not completed.
@@ -108,7 +112,7 @@ func (d *Driver) sleep() {
 	}
 	timeout := unix.NsecToTimespec(int64(patience))
 	if n, err := unix.Ppoll(d.fds, &timeout, nil); n <= 0 && !errors.Is(err, unix.EINTR) {
-		panic(fmt.Sprintf("storeio: %d requests are in flight, but nothing woke the poller (%v)", d.inFlight, err))
+		panic(fmt.Sprintf("storeio: %d requests are in flight, but nothing woke the poller (%v); a store whose Submit returns false must call Queue.Complete", d.inFlight, err))
 	}
 	if d.fds[0].Revents != 0 {
 		_, _ = unix.Read(d.event, d.count[:]) // only resets the counter

@@ -39,7 +39,7 @@ func placeOf(path string) (place, error) {
 }
 
 // Watch implements disk.Watcher.
-func (p *Path) Watch() disk.Whereabouts {
+func (p *Path) Watch(wanted config.Disk) disk.Whereabouts {
 	path := p.entry.Path
 	now, err := placeOf(path)
 	fate := "leads to another store"
@@ -59,7 +59,24 @@ func (p *Path) Watch() disk.Whereabouts {
 	return disk.Whereabouts{Displaced: true, Deleted: true, Problem: fmt.Sprintf(
 		"%q %s, and the file that hosts use is deleted: its data lasts only while srptd runs, so do not stop it; to rescue the data, run `srptd disk offline %[3]s`, "+
 			"`cp --sparse=always --backup=numbered %[4]s %[5]s`, `srptd disk adopt %[3]s` and `srptd disk online %[3]s`",
-		path, fate, p.entry.Name, descriptorPath(fd), format.Quote(path))}
+		path, fate, p.entry.Name, descriptorPath(fd), rescuePath(wanted.Path))}
+}
+
+// rescuePath returns where a path leads, also if nothing is there, as a word of a command.
+// With --backup, cp would replace a link and not its target.
+func rescuePath(path string) string {
+	const mostLinks = 40
+	for range mostLinks {
+		target, err := os.Readlink(path)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Dir(path) + "/" + target
+		}
+		path = target
+	}
+	return format.Quote(path)
 }
 
 func descriptorPath(fd int) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd) }
@@ -102,7 +119,7 @@ func (p *Path) CheckCopy(entry config.Disk) error {
 	err := compare(fmt.Sprintf("/proc/self/fd/%d", fd), entry.Path)
 	if err != nil {
 		return fmt.Errorf("the disk's file is deleted, and %q is not a copy of it: %w; make one with `cp --sparse=always --backup=numbered %s %s`",
-			entry.Path, err, descriptorPath(fd), format.Quote(entry.Path))
+			entry.Path, err, descriptorPath(fd), rescuePath(entry.Path))
 	}
 	return nil
 }
