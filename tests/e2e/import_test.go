@@ -26,7 +26,7 @@ func targetcli(t *testing.T, commands string) {
 func hostView(t *testing.T, disk lab.Disk) map[string]string {
 	t.Helper()
 	view := map[string]string{}
-	for _, name := range []string{"device/wwid", "device/vendor", "device/model", "size", "ro", "queue/logical_block_size"} {
+	for _, name := range []string{"device/wwid", "device/vendor", "device/model", "size", "ro", "queue/logical_block_size", "queue/physical_block_size"} {
 		view[name] = disk.Attribute(t, name)
 	}
 	view["serial"] = strings.TrimRight(disk.Attribute(t, "device/vpd_pg80")[4:], "\x00")
