@@ -5,8 +5,10 @@ package ceph
 import (
 	"encoding/binary"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/srptd/srptd/tests/internal/cephlab"
@@ -79,5 +81,28 @@ func TestSnapshotIsCrashConsistent(t *testing.T) {
 	}
 	if moved < snapshots/2 {
 		t.Errorf("writes went on between only %d of %d snapshots", moved, snapshots)
+	}
+}
+
+// TestLostWatchIsMended stops a gateway for longer than Ceph keeps a watch, but not for a lease.
+func TestLostWatchIsMended(t *testing.T) {
+	t.Parallel()
+	own := cephlab.New(t)
+	must(t, own.Command(`{"prefix":"config set","who":"osd","name":"osd_client_watch_timeout","value":"5"}`))
+	image := own.Image(t, mib)
+	spec, g := cephlab.Pool+"/"+image, launch(t, setup{number: 1, image: image, cephConfig: own.Config})
+	awaitWatchers := func(n int) {
+		eventually(t, fmt.Sprint(n, " watchers"), func() bool { return strings.Count(own.RBD(t, "status", spec), "watcher=") == n })
+	}
+	client := g.awaitPeers(0)
+	awaitWatchers(2) // librbd's and the store's
+	g.signal(syscall.SIGSTOP)
+	awaitWatchers(0)
+	g.signal(syscall.SIGCONT)
+	awaitWatchers(2)
+	own.RBD(t, "snap", "create", spec+"@s")
+	g.host(1).expect(good, fill(0, 1))
+	if now := g.awaitPeers(0); now != client {
+		t.Error("the gateway opened the image again, so the test shows nothing")
 	}
 }

@@ -185,7 +185,7 @@ func (h host) expect(want map[string]string) {
 	if _, err := lab.TryLogin(h, lab.Device, h.daemon.Target(h, lab.IPv6), "initiator_ext=2"); err == nil {
 		h.Error("the blocked host has logged in")
 	}
-	h.daemon.WaitLog(h, "blocked")
+	h.daemon.WaitLog(h, "the operator has blocked host")
 }
 
 func (h host) stop() {
