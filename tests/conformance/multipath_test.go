@@ -6,24 +6,45 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/srptd/srptd/tests/lab"
 )
 
-// service runs a daemon until the test ends, and waits until the probe command succeeds.
-func service(t *testing.T, command, probe string) {
+// service runs a daemon until stop is called or the test ends, and waits until the probe command succeeds.
+func service(t *testing.T, command, probe string) (stop func()) {
 	t.Helper()
 	words, probeWords := strings.Fields(command), strings.Fields(probe)
 	process := lab.Start(t, nil, words[0], words[1:]...)
-	t.Cleanup(func() {
+	stop = sync.OnceFunc(func() {
 		process.Signal(t, syscall.SIGTERM)
 		process.Wait(t)
 	})
+	t.Cleanup(stop)
 	lab.Eventually(t, words[0], func() bool {
 		_, status := lab.Try(t, probeWords[0], probeWords[1:]...)
 		return status == 0 || !process.Running()
+	})
+	return stop
+}
+
+// startUdev readies the guest for multipath.
+func startUdev(t *testing.T) {
+	t.Helper()
+	for _, module := range []string{"scsi_dh_alua", "dm_multipath", "dm_service_time"} {
+		lab.LoadModule(t, module)
+	}
+	service(t, "/lib/systemd/systemd-udevd", "udevadm control --ping")
+}
+
+// removeMaps tries until it works, since udev opens a map for a moment after its last writer has closed it.
+func removeMaps(t *testing.T) {
+	t.Helper()
+	lab.Eventually(t, "the maps to be removed", func() bool {
+		_, status := lab.Try(t, "multipath", "-F")
+		return status == 0
 	})
 }
 
@@ -31,23 +52,14 @@ func TestMultipathOutlivesAPath(t *testing.T) {
 	if _, err := os.Stat("/etc/multipath.conf"); err == nil {
 		lab.Must(t, os.Remove("/etc/multipath.conf")) // the host's; the guest has its own copy
 	}
-	for _, module := range []string{"scsi_dh_alua", "dm_multipath", "dm_service_time"} {
-		lab.LoadModule(t, module)
-	}
-	service(t, "/lib/systemd/systemd-udevd", "udevadm control --ping")
+	startUdev(t)
 	a, b := twoPaths(t, lab.Serve(t, "--allow", "any", lab.Image(t, 16*lab.MiB)))
 	first, second := a.Disk(t, 0), b.Disk(t, 0)
 	lab.Run(t, "udevadm", "settle")
 
 	lab.Run(t, "multipath", "-a", first.Block)
 	lab.Run(t, "multipath")
-	t.Cleanup(func() {
-		// udev opens the map for a moment after its last writer has closed it.
-		lab.Eventually(t, "the map to be removed", func() bool {
-			_, status := lab.Try(t, "multipath", "-F")
-			return status == 0
-		})
-	})
+	t.Cleanup(func() { removeMaps(t) })
 	topology := lab.Run(t, "multipath", "-ll")
 	t.Log("\n" + topology)
 	lab.Contains(t, topology, "hwhandler='1 alua'", "prio=50", filepath.Base(first.Block), filepath.Base(second.Block))

@@ -43,9 +43,16 @@ func slowDevice(t *testing.T, image string, size int64) string {
 	loop := lab.Loop(t, image)
 	lab.LoadModule(t, "dm_delay")
 	table := fmt.Sprintf("0 %d delay %[2]s 0 0 %[2]s 0 1000 %[2]s 0 0", size/512, loop)
-	lab.Run(t, "dmsetup", "create", "slow", "--noudevsync", "--table", table)
-	t.Cleanup(func() { lab.Run(t, "dmsetup", "remove", "slow", "--noudevsync") })
-	return "/dev/" + lab.Run(t, "dmsetup", "info", "--columns", "--noheadings", "-o", "blkdevname", "slow")
+	return mapped(t, "slow", "--table="+table)
+}
+
+// mapped makes a device-mapper device. The table is a file or a --table flag.
+func mapped(t *testing.T, name, table string) string {
+	t.Helper()
+	lab.LoadModule(t, "dm_mod")
+	lab.Run(t, "dmsetup", "create", name, "--noudevsync", table)
+	t.Cleanup(func() { lab.Run(t, "dmsetup", "remove", name, "--noudevsync", "--retry") })
+	return "/dev/" + lab.Run(t, "dmsetup", "info", "--columns", "--noheadings", "-o", "blkdevname", name)
 }
 
 // writeUntilRefused keeps writing a block, with new contents each time.
