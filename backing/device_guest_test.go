@@ -75,10 +75,10 @@ func TestAllGeometry(t *testing.T) {
 	got := s.Info()
 	want := backing.Info{
 		Size: 8 * mib, LogicalBlock: 512, PhysicalBlock: 16 << 10, AlignmentOffset: 7 * 512, MinimumIO: 64 << 10, OptimalIO: 256 << 10,
-		DiscardUnit: 64 << 10, DiscardAlignment: 8 * 512, MaxDiscard: mib, Features: backing.CanZero | backing.CanDiscard,
-		MaxTransfer: got.MaxTransfer, MaxZero: got.MaxZero, Rotational: got.Rotational,
+		DiscardUnit: 64 << 10, DiscardAlignment: 8 * 512, Features: backing.CanZero | backing.CanDiscard,
+		Rotational: got.Rotational,
 	}
-	if got != want || examined != want || got.MaxTransfer < mib || got.MaxZero < mib {
+	if got != want || examined != want {
 		t.Errorf("Open gave %+v and Examine %+v; want %+v", got, examined, want)
 	}
 	must(t, s.Close())

@@ -45,6 +45,8 @@ type progress struct {
 	stage stage
 	// started is the store's history at Submit.
 	started history
+	// repeats counts how often a failed flush has made the change start again.
+	repeats uint8
 	// writeErr is the error of a failed write, kept while a round learns whether more has failed.
 	writeErr error
 }
@@ -198,6 +200,9 @@ func (f *file) advance(r *Request) bool {
 		return f.endRound(r)
 	case stageSynced:
 		r.Err = r.writeErr
+		if r.Err == nil && r.Op.changes() && f.overtaken(r) {
+			return f.repeat(r)
+		}
 		return r.Op != OpRead || f.startIO(r)
 	default:
 		return true
@@ -214,6 +219,8 @@ func (f *file) endIO(r *Request) bool {
 	case !r.Durable:
 	case r.Err == nil && f.writeFlags(r) == 0:
 		return f.flush(r)
+	case r.Err == nil && f.overtaken(r):
+		return f.repeat(r)
 	case r.Err == nil:
 		return !f.flusher.broken.Load() || f.flusher.refuse(r)
 	case r.Op == OpWrite:

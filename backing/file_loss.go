@@ -86,6 +86,22 @@ func (f *file) noteChange(r *Request) {
 	}
 }
 
+// overtaken reports whether a flush has failed since r started. It may have dropped r's
+// change from the cache before r's own flush, which then succeeded without it.
+func (f *file) overtaken(r *Request) bool { return f.exposure.failures.Load() != r.started.failures }
+
+// repeat makes an overtaken durable change again, so that one bad block does not fail its neighbours.
+func (f *file) repeat(r *Request) bool {
+	const mostRepeats = 4
+	if r.repeats == mostRepeats {
+		r.Err = f.ioError(errOvertaken)
+		return true
+	}
+	r.repeats++
+	r.moved, r.started = 0, f.exposure.now()
+	return f.start(r)
+}
+
 // judgeRound takes the result of a round, and breaks the store if data may be lost.
 func (f *file) judgeRound(err error) {
 	e := &f.exposure

@@ -84,7 +84,7 @@ func (f *file) describeDevice(st *unix.Stat_t, opts Options) (Info, error) {
 	g := device.Geometry
 	info := Info{
 		LogicalBlock: g.LogicalBlock, PhysicalBlock: g.PhysicalBlock, AlignmentOffset: g.AlignmentOffset,
-		DiscardUnit: g.DiscardUnit, DiscardAlignment: g.DiscardAlignment, MaxDiscard: g.MaxDiscard, MaxZero: g.MaxZero,
+		DiscardUnit: g.DiscardUnit, DiscardAlignment: g.DiscardAlignment,
 		Features: CanZero | only(g.MaxDiscard > 0, CanDiscard) | only(g.DiscardZeroes, DiscardZeroes),
 		ReadOnly: device.WriteProtected(), Rotational: g.Rotational,
 	}
@@ -93,7 +93,7 @@ func (f *file) describeDevice(st *unix.Stat_t, opts Options) (Info, error) {
 }
 
 func (i *Info) setTransfers(t blockdev.Transfers) {
-	i.MinimumIO, i.OptimalIO, i.MaxTransfer = t.MinimumIO, t.OptimalIO, t.MaxTransfer
+	i.MinimumIO, i.OptimalIO = t.MinimumIO, t.OptimalIO
 }
 
 func (f *file) describeRegular(st *unix.Stat_t, opts Options) (Info, error) {

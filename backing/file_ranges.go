@@ -34,9 +34,10 @@ func (f *file) doRange(r *Request) error {
 
 // inSteps cuts r's range only between discard units, since half a unit frees nothing.
 func (f *file) inSteps(r *Request, do func(offset, length int64) error) error {
-	step := int(sys.RoundUp(rangeStep, max(f.Info().DiscardUnit, sys.Sector)))
+	info := f.Info()
+	step, first := int(sys.RoundUp(rangeStep, max(info.DiscardUnit, sys.Sector))), sys.RoundDown(int64(info.DiscardAlignment), info.LogicalBlock)
 	for offset, end := r.Offset, r.Offset+r.Length; offset < end; {
-		next := min(sys.RoundDown(offset, step)+int64(step), end)
+		next := min(first+sys.RoundDown(max(offset-first, 0), step)+int64(step), end)
 		if err := do(offset, next-offset); err != nil {
 			return partial(err, offset > r.Offset)
 		}

@@ -112,9 +112,6 @@ type Info struct {
 	// MinimumIO is the smallest transfer that costs no extra work, such as a RAID
 	// chunk, and OptimalIO the preferred one, such as a stripe. 0 means unknown.
 	MinimumIO, OptimalIO int
-	// MaxTransfer, MaxDiscard and MaxZero are the most that a device reads or writes,
-	// discards and zeroes in one command. 0 means unknown. They are hints: a longer request works.
-	MaxTransfer, MaxDiscard, MaxZero int64
 	// MaxCompare is the longest range of an OpCompareAndWrite.
 	MaxCompare int
 	Features   Features

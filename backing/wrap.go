@@ -15,12 +15,13 @@ import (
 type Wrapper struct {
 	Store
 	// Verbatim promises that the wrapper neither changes nor moves data, and holds
-	// none back. Only then are copies offloaded to and from the store inside, for
-	// their bytes do not pass through Submit. Otherwise hosts' copies become reads and writes.
+	// none back. Only then does it have the Features of the store inside: the bytes of a
+	// copy, a discard or a run of zeros do not pass through Submit. Otherwise hosts'
+	// commands become reads and writes. Such a wrapper may add what it can do itself.
 	Verbatim bool
 }
 
-// Info returns that of the store inside, with CanCopy only if w is Verbatim.
+// Info returns that of the store inside, with its Features only if w is Verbatim.
 func (w Wrapper) Info() Info { return w.show(w.Store.Info()) }
 
 // Refresh refreshes the store inside.
@@ -31,14 +32,14 @@ func (w Wrapper) Refresh() (Info, error) {
 
 func (w Wrapper) show(info Info) Info {
 	if !w.Verbatim {
-		info.Features &^= CanCopy
+		info.Features, info.MaxCompare = 0, 0
 	}
 	return info
 }
 
-// Submit passes r to the store inside.
+// Submit passes r to the store inside. Unless w is Verbatim, it passes only reads, writes and flushes.
 func (w Wrapper) Submit(q *Queue, r *Request) bool {
-	if r.Op == OpCopy && !w.Verbatim {
+	if !w.Verbatim && r.Op != OpRead && r.Op != OpWrite && r.Op != OpFlush {
 		r.Err = errors.ErrUnsupported
 		return true
 	}
@@ -51,8 +52,8 @@ func (w Wrapper) Grow(size int64) error {
 	return err
 }
 
-// CopyOrigin returns the store inside if w is Verbatim.
-func (w Wrapper) CopyOrigin() Store {
+// Mirror returns the store inside if w is Verbatim.
+func (w Wrapper) Mirror() Store {
 	if !w.Verbatim {
 		return nil
 	}
@@ -113,8 +114,8 @@ func errCannotGrow(have, want int64, why string) error {
 
 // CopySource is a wrapper that lets offloaded copies pass by it.
 type CopySource interface {
-	// CopyOrigin returns a store that always holds the same bytes at the same offsets, or nil.
-	CopyOrigin() Store
+	// Mirror returns a store that always holds the same bytes at the same offsets, or nil.
+	Mirror() Store
 }
 
 // CopyOrigin returns the innermost store that may stand for s in a copy, which is
@@ -122,7 +123,7 @@ type CopySource interface {
 // Request.Source, and refuses with errors.ErrUnsupported a kind that it does not know.
 func CopyOrigin(s Store) Store {
 	if source, ok := s.(CopySource); ok {
-		if inner := source.CopyOrigin(); inner != nil {
+		if inner := source.Mirror(); inner != nil {
 			return CopyOrigin(inner)
 		}
 	}

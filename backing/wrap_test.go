@@ -92,3 +92,16 @@ func TestAs(t *testing.T) {
 		}
 	}
 }
+
+// Zeros that pass an encrypting wrapper would read as noise, and a discard that passes one that moves data would hit other blocks.
+func TestOnlyAVerbatimWrapperHasFeatures(t *testing.T) {
+	inner := openRAM(t, mib)
+	defer inner.Close()
+	d, wrapper := driver(t, 1, false), backing.Wrapper{Store: inner}
+	if wrapper.Info().Features != 0 || forward(inner).Info().Features != inner.Info().Features {
+		t.Errorf("the features are %b, and %b if Verbatim", wrapper.Info().Features, forward(inner).Info().Features)
+	}
+	for _, op := range []backing.Op{backing.OpZero, backing.OpDiscard, backing.OpExtent} {
+		wantError(t, d.Do(wrapper, &backing.Request{Op: op, Length: page}), errors.ErrUnsupported)
+	}
+}

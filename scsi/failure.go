@@ -127,7 +127,10 @@ func (d *Disk) failed(a attempt, err error) {
 	}
 	d.health.mu.Lock()
 	defer d.health.mu.Unlock()
-	d.health.await(a)
+	// The retry of a request that was only put off says nothing of a real failure before it.
+	if !errors.Is(err, syscall.EAGAIN) || !d.health.failing() {
+		d.health.await(a)
+	}
 	if tell := d.state.Load().OnError; tell != nil {
 		tell(err)
 	}

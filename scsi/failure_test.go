@@ -137,3 +137,17 @@ func TestOnlyASaveEndsAFailureToSave(t *testing.T) {
 		t.Errorf("%d recoveries", n.Load())
 	}
 }
+
+func TestRetryAfterBusyDoesNotEndAnEarlierFailure(t *testing.T) {
+	var n recoveries
+	r := newRig(t, n.option)
+	r.store.Fail(func(r *backing.Request) bool { return r.Op == backing.OpRead }, syscall.EIO)
+	r.a.Do(sector.Read(5, 1))
+	rule := r.store.Fail(faultstore.Any, syscall.EAGAIN)
+	r.a.Do(sector.Write(9, counted(1)))
+	rule.Remove()
+	r.a.Must(sector.Write(9, counted(1)))
+	if n.Load() != 0 {
+		t.Error("the disk has recovered, though the read still fails")
+	}
+}

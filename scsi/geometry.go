@@ -66,7 +66,8 @@ func traitsOf(cfg DiskConfig, info backing.Info, c capacity) traits {
 			t.granularity = uint16(blocks)
 		}
 	}
-	if blocks, whole := c.inBlocks(info.OptimalIO); whole && blocks%int(t.granularity) == 0 &&
+	// Linux cuts its requests to the optimal size, and a zvol gives its block size as that. Only a stripe is worth it.
+	if blocks, whole := c.inBlocks(info.OptimalIO); whole && blocks > int(t.granularity) && blocks%int(t.granularity) == 0 &&
 		info.OptimalIO >= pageSize && info.OptimalIO <= MaxTransfer {
 		t.optimal = uint32(blocks)
 	}

@@ -100,3 +100,10 @@ func TestLongUnmapIsCutBetweenDiscardUnits(t *testing.T) {
 		t.Errorf("the pieces start at %d", cuts)
 	}
 }
+
+func TestZvolDoesNotCapItsHostsRequests(t *testing.T) {
+	r := newRig(t, withInfo(func(i *backing.Info) { i.PhysicalBlock, i.MinimumIO, i.OptimalIO = 16<<10, 16<<10, 16<<10 }))
+	if blocks := binary.BigEndian.Uint32(r.a.Must(scsitest.Inquiry(0xb0))[12:]); blocks != 0 {
+		t.Errorf("the optimal transfer length is %d blocks", blocks)
+	}
+}

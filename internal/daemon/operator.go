@@ -38,7 +38,13 @@ func (d *Daemon) Disk(ctx context.Context, request admin.DiskRequest) (admin.Rep
 	case request.Action == admin.ClearReservations:
 		return admin.Report{Changes: []string{fmt.Sprintf("disk %s has no reservations or registrations", k.Name())}}, nil
 	}
-	return admin.Report{Changes: []string{fmt.Sprintf("disk %s is %s", k.Name(), k.Shape().State)}, Warnings: troublesOf(k)}, nil
+	report := admin.Report{Changes: []string{fmt.Sprintf("disk %s is %s", k.Name(), k.Shape().State)}, Warnings: troublesOf(k)}
+	for _, clash := range d.ledger.Clashes(d.current.Load().offers(labelID)) { // It may have come up as another disk.
+		if clash.New == k.Name() {
+			report.Warnings = append(report.Warnings, clash.Withheld())
+		}
+	}
+	return report, nil
 }
 
 // whom resolves the operator's word for some initiators to its usual spelling and a test for them.

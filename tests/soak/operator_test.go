@@ -177,7 +177,7 @@ func (o *operator) failWrites(ctx context.Context, _ int) error {
 	}
 	return errors.Join(
 		unix.Setrlimit(unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: fragileBase * workload.PageSize, Max: old.Max}),
-		o.awaitDisk(ctx, fragileDisk, func(d admin.Disk) bool { return d.FlushFailed || o.stopping.Load() }),
+		o.awaitDisk(ctx, fragileDisk, func(d admin.Disk) bool { return d.LastError != nil || o.stopping.Load() }),
 		unix.Setrlimit(unix.RLIMIT_FSIZE, &old),
 		o.reopen(ctx, fragileDisk),
 	)

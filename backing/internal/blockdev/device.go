@@ -37,8 +37,8 @@ type Device struct {
 
 	fd  int
 	dir Dir // empty if sysfs is not mounted
-	// mayBeThin is set for direct I/O on a device of the device mapper.
-	mayBeThin bool
+	// thin is set for direct I/O on a volume of a thin pool.
+	thin bool
 	// wasFull is set for good once such a device has run out of space.
 	wasFull atomic.Bool
 	// discarded is when the last discard ended, or nil.
@@ -55,7 +55,7 @@ func New(fd int, number Number, direct bool) (*Device, error) {
 	d := &Device{fd: fd, Geometry: dir.geometry(unix.Major(uint64(number)) == loopMajor)}
 	d.Geometry.LogicalBlock, d.Geometry.PhysicalBlock = int(logical), int(physical)
 	if dir.Text("dev") != "" {
-		d.dir, d.mayBeThin = dir, direct && dir.Text("dm/name") != ""
+		d.dir, d.thin = dir, direct && dir.restsOnThinPool()
 	}
 	return d, nil
 }
@@ -135,14 +135,14 @@ func (d *Device) discardBlocks(offset, length int64) error {
 		}
 		offset = next
 	}
-	if d.mayBeThin {
+	if d.thin {
 		d.discarded.Store(new(time.Now()))
 	}
 	return nil
 }
 
 // NoteFull says that a request has failed for lack of space.
-func (d *Device) NoteFull() { d.wasFull.Store(d.mayBeThin) }
+func (d *Device) NoteFull() { d.wasFull.Store(d.thin) }
 
 // Zero fills a range with zeros. The kernel writes them itself if the device cannot.
 func (d *Device) Zero(offset, length int64) error {
@@ -167,4 +167,4 @@ func (d *Device) justDiscarded() bool {
 // PoolIsFull reports whether the error of a flush is a thin pool's refusal. dm-thin
 // treats a flush as a write to the volume's first block, and refuses it if that
 // would need space. The flush has not reached the medium then, so nothing is lost.
-func (d *Device) PoolIsFull(err error) bool { return d.mayBeThin && errors.Is(err, syscall.ENOSPC) }
+func (d *Device) PoolIsFull(err error) bool { return d.thin && errors.Is(err, syscall.ENOSPC) }

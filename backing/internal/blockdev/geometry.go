@@ -13,7 +13,6 @@ type Geometry struct {
 // Transfers is the part of a geometry that may change when a RAID array grows.
 type Transfers struct {
 	MinimumIO, OptimalIO int
-	MaxTransfer          int64
 }
 
 // geometry returns what sysfs says. A partition has its own alignment, and the queue of its disk.
@@ -41,8 +40,7 @@ func (d Dir) geometry(loop bool) Geometry {
 
 func (d Dir) transfers() Transfers {
 	return Transfers{
-		MinimumIO:   int(d.Uint("queue/minimum_io_size")),
-		OptimalIO:   int(d.Uint("queue/optimal_io_size")),
-		MaxTransfer: int64(d.Uint("queue/max_hw_sectors_kb")) << 10,
+		MinimumIO: int(d.Uint("queue/minimum_io_size")),
+		OptimalIO: int(d.Uint("queue/optimal_io_size")),
 	}
 }

@@ -48,6 +48,24 @@ func (d Dir) Disk() Dir {
 // Rotational reports whether the device is on a disk that spins.
 func (d Dir) Rotational() bool { return d.Disk().Uint("queue/rotational") == 1 }
 
+// restsOnThinPool reports whether the device is a dm-thin volume. Reading its table would take
+// CAP_SYS_ADMIN, so this goes by the device below it: LVM marks a pool's UUID, and a pool made
+// with dmsetup has none, and two devices of its own.
+func (d Dir) restsOnThinPool() bool {
+	if d.Text("dm/name") == "" {
+		return false
+	}
+	below, _ := filepath.Glob(string(d) + "/slaves/*")
+	for _, path := range below {
+		uuid := Dir(path).Text("dm/uuid")
+		parts, _ := filepath.Glob(path + "/slaves/*")
+		if strings.HasSuffix(uuid, "-tpool") || uuid == "" && Dir(path).Text("dm/name") != "" && len(parts) == 2 {
+			return true
+		}
+	}
+	return false
+}
+
 // BusyLoopOn returns a loop device on the file at path that is mounted or
 // otherwise held, or "". The loop driver takes no lock on its file.
 func BusyLoopOn(path string) string {
