@@ -142,7 +142,8 @@ func (j rowJob) onStore(b *testing.B, s backing.Store, period time.Duration) flo
 			batch, idle = idle, batch[:0]
 			for _, r := range batch {
 				r.Offset = rand.Int64N(rowSize/page) * page
-				if count++; s.Submit(q, r) {
+				count++
+				if s.Submit(q, r) {
 					r.Done()
 				}
 			}

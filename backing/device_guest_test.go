@@ -214,7 +214,8 @@ func TestLostDataLeavesTheCache(t *testing.T) {
 		d, buffered := driver(t, 1, false), backing.Options{Direct: backing.DirectOff}
 		wantMedium := func(when string, s backing.Store) {
 			got := make([]byte, page)
-			if must(t, d.Do(s, &backing.Request{Op: backing.OpRead, Offset: page, Data: got})); !bytes.Equal(got, make([]byte, page)) {
+			must(t, d.Do(s, &backing.Request{Op: backing.OpRead, Offset: page, Data: got}))
+			if !bytes.Equal(got, make([]byte, page)) {
 				t.Errorf("%s, %s: read data that the medium does not hold", kind, when)
 			}
 			_ = s.Close()

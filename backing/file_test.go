@@ -180,7 +180,8 @@ func TestShortTransferIsContinued(t *testing.T) {
 			return err != nil || unread == 0
 		})
 	}
-	if d.Wait(); r.Err != nil || !bytes.Equal(r.Data, want) {
+	d.Wait()
+	if r.Err != nil || !bytes.Equal(r.Data, want) {
 		t.Errorf("the read is not whole (%v)", r.Err)
 	}
 }

@@ -50,7 +50,8 @@ func TestFlushesShareRounds(t *testing.T) {
 	d.Poll()
 	proceed <- struct{}{}
 	d.WaitUntil(len(requests) - 2)
-	if d.Poll(); d.InFlight() != len(requests)-2 {
+	d.Poll()
+	if d.InFlight() != len(requests)-2 {
 		t.Errorf("%d flushes wait, but one that began before them cannot serve the last %d", d.InFlight(), len(requests)-2)
 	}
 	close(proceed)
@@ -112,7 +113,8 @@ func TestFailureIsSavedThenLasts(t *testing.T) {
 			eventually(t, func() bool { d.Poll(); return len(called) > 0 })
 			restore()
 			d.Start(s, 1, &requests[4])
-			if d.Poll(); d.InFlight() != len(requests) {
+			d.Poll()
+			if d.InFlight() != len(requests) {
 				t.Error("a request ended before the failure was saved")
 			}
 			close(saved)
@@ -231,7 +233,8 @@ func TestWriteOvertakenByAFailedFlush(t *testing.T) {
 		wantError(t, d.Do(s, &backing.Request{Op: backing.OpFlush}), syscall.EINVAL)
 		restore()
 		close(proceed)
-		if d.Wait(); durable {
+		d.Wait()
+		if durable {
 			wantError(t, write.Err, backing.ErrFlushFailed)
 		}
 		wantBroken(t, d, s)

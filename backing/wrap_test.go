@@ -75,7 +75,8 @@ func TestGrowThroughWrappers(t *testing.T) {
 	}
 	for culprit, wrapped := range map[string]backing.Store{"embedder": forward(&embedder{s}), "headed": headed{backing.Wrapper{Store: s}}} {
 		_, err := backing.Grow(wrapped, s.Info().Size+mib)
-		if wantError(t, err, errors.ErrUnsupported); !strings.Contains(err.Error(), culprit) {
+		wantError(t, err, errors.ErrUnsupported)
+		if !strings.Contains(err.Error(), culprit) {
 			t.Errorf("%q does not name the %s", err, culprit)
 		}
 	}

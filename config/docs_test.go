@@ -91,7 +91,8 @@ func TestReferenceMatchesTheCode(t *testing.T) {
 				t.Errorf("the default of %s is not %s", key, byDefault)
 			}
 		}
-		if slices.Sort(documented); !slices.Equal(documented, valueKeys(section.table)) {
+		slices.Sort(documented)
+		if !slices.Equal(documented, valueKeys(section.table)) {
 			t.Errorf("%s the page has %v, want %v", section.table, documented, valueKeys(section.table))
 		}
 	}

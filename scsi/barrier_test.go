@@ -297,7 +297,8 @@ func TestFunctionsReachOnlyTheirOwnCommands(t *testing.T) {
 			}
 			r.wantComplete(r.a[0].Manage(function, 0, 1))
 			for cmd, aborted := range wantAborted {
-				if cmd.Deliver(); aborted {
+				cmd.Deliver()
+				if aborted {
 					r.wantStatus(scsi.StatusTaskAborted, cmd)
 				} else {
 					r.wantStatus(scsi.StatusGood, cmd)
@@ -353,7 +354,8 @@ func TestEachAttentionIsTakenOnce(t *testing.T) {
 				}
 			})
 		}
-		if hosts.Wait(); told.Load() != 1 {
+		hosts.Wait()
+		if told.Load() != 1 {
 			t.Fatalf("round %d: one reset was reported %d times", round, told.Load())
 		}
 	}

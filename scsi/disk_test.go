@@ -94,7 +94,8 @@ func TestWhatIsDurableOnAWritebackDisk(t *testing.T) {
 		r := newRig(t, withWriteback)
 		r.a.Must(sector.Write(0, block))
 		before := r.store.Unflushed()
-		if r.a.Must(request); before != 1 || r.store.Unflushed() != 0 {
+		r.a.Must(request)
+		if before != 1 || r.store.Unflushed() != 0 {
 			t.Errorf("%s: %d blocks were cached, and then %d", name, before, r.store.Unflushed())
 		}
 	}

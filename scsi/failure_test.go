@@ -115,7 +115,8 @@ func TestOnlyTheLastFailureIsRecoveredFrom(t *testing.T) {
 		lba  uint64
 		want int32
 	}{{0, 0}, {9, 1}} {
-		if r.a.Must(sector.Read(step.lba, 1)); n.Load() != step.want {
+		r.a.Must(sector.Read(step.lba, 1))
+		if n.Load() != step.want {
 			t.Errorf("%d recoveries after reading block %d", n.Load(), step.lba)
 		}
 	}
@@ -130,10 +131,12 @@ func TestOnlyASaveEndsAFailureToSave(t *testing.T) {
 	file.hook = nil
 	r.a.Must(sector.Write(0, counted(1)))
 	r.a.Must(scsitest.ReserveIn(0))
-	if r.a.Must(register(1)); n.Load() != 0 {
+	r.a.Must(register(1))
+	if n.Load() != 0 {
 		t.Error("recovered with nothing saved")
 	}
-	if r.a.Must(persisting(register(1))); n.Load() != 1 {
+	r.a.Must(persisting(register(1)))
+	if n.Load() != 1 {
 		t.Errorf("%d recoveries", n.Load())
 	}
 }

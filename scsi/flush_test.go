@@ -32,7 +32,8 @@ func TestCacheOffFlushNeedsNoLane(t *testing.T) {
 		if flushes.Hits() != 1 || len(done) != 0 {
 			t.Errorf("%d lanes: %d flushes started, and %d reloads ended before them", lanes, flushes.Hits(), len(done))
 		}
-		if store.ReleaseAll(); len(done) != 1 {
+		store.ReleaseAll()
+		if len(done) != 1 {
 			t.Errorf("%d lanes: the reload never ends", lanes)
 		}
 		if err := store.Close(); err != nil {

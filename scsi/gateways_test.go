@@ -69,10 +69,12 @@ func TestPingAwaitsEveryLane(t *testing.T) {
 	target, _ := connectTo(t, func(*scsi.DiskConfig) {})
 	answered := false
 	target.Server.Ping(func() { answered = true })
-	if target.Lanes[0].Step(); answered {
+	target.Lanes[0].Step()
+	if answered {
 		t.Error("answered before the second lane ran")
 	}
-	if target.Settle(); !answered {
+	target.Settle()
+	if !answered {
 		t.Error("never answered")
 	}
 }

@@ -286,7 +286,8 @@ func checkHistories(t *testing.T, next func(*rand.Rand, *call), wanted ...outcom
 			for _, op := range history {
 				c, _ := op.Input.(call)
 				r, _ := op.Output.(reply)
-				if seen[outcome{c.verb, r.verdict}]++; !linear {
+				seen[outcome{c.verb, r.verdict}]++
+				if !linear {
 					t.Logf("%d-%d: %+v: %+v", op.Call, op.Return, c, r)
 				}
 			}

@@ -155,7 +155,8 @@ func TestResetOfItsOtherDiskEndsACopyBetweenPieces(t *testing.T) {
 		r.Lanes[1].Step()
 	}
 	landed := r.changes
-	if r.wantEnd(copying, statusAborted); r.changes != landed {
+	r.wantEnd(copying, statusAborted)
+	if r.changes != landed {
 		t.Errorf("%d pieces landed after the reset", r.changes-landed)
 	}
 }
@@ -169,7 +170,8 @@ func TestCopyWhoseReadTookTooLongWritesNothing(t *testing.T) {
 	time.Sleep(2 * age)
 	hold.Remove()
 	r.store.ReleaseAll()
-	if r.wantEnd(copying, "BUSY"); r.changes != 0 {
+	r.wantEnd(copying, "BUSY")
+	if r.changes != 0 {
 		t.Error("the copy wrote")
 	}
 }

@@ -117,7 +117,8 @@ func TestNoRawSleepOnTheLastProcessor(t *testing.T) {
 	runtime.GOMAXPROCS(1)
 	s.sleep(-1, 0)
 	s.credit = linger
-	if s.sleep(-1, time.Millisecond); s.credit != linger {
+	s.sleep(-1, time.Millisecond)
+	if s.credit != linger {
 		t.Error("slept in a raw system call")
 	}
 }

@@ -143,7 +143,8 @@ func TestIdleAgentSleepsUntilAnEvent(t *testing.T) {
 		defer a.Close()
 		before := m.listings()
 		m.addPort(portA, "InfiniBand", 0xffff)
-		if pass(24 * time.Hour); m.listings() != before {
+		pass(24 * time.Hour)
+		if m.listings() != before {
 			t.Error("an idle agent scanned the ports")
 		}
 		signal(a.changed)

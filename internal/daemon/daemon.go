@@ -164,15 +164,18 @@ func (d *Daemon) start(cfg *config.Config) error {
 
 // openState locks the state directory, and reads what it has of the target as a whole.
 func (d *Daemon) openState(cfg *config.Config) (err error) {
-	if d.state, err = state.Open(cfg.StateDir); err != nil {
+	d.state, err = state.Open(cfg.StateDir)
+	if err != nil {
 		return err
 	}
-	if d.ledger, err = ledger.Open(d.state, d.log); err != nil {
+	d.ledger, err = ledger.Open(d.state, d.log)
+	if err != nil {
 		return err
 	}
 	d.guid = uint64(cfg.Target.GUID)
 	if d.guid == 0 {
-		if d.guid, err = d.state.TargetGUID(); err != nil {
+		d.guid, err = d.state.TargetGUID()
+		if err != nil {
 			return err
 		}
 	}

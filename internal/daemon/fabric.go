@@ -28,7 +28,8 @@ func (d *Daemon) openFabric() (Fabric, error) {
 }
 
 func (d *Daemon) startFabric(cfg *config.Config) (err error) {
-	if d.fabric, err = d.openFabric(); err != nil {
+	d.fabric, err = d.openFabric()
+	if err != nil {
 		return err
 	}
 	d.numberPorts() // in their own order, not that of the first logins

@@ -47,7 +47,8 @@ func (d *Daemon) plan(cfg *config.Config) (*generation, error) {
 		k := old.named[entry.Name]
 		if k == nil {
 			known, _ := claims.Disk(wishes[i].Key) // The disk meets a damaged record again, and reports it.
-			if k, err = disk.New(&d.diskEnv, entry, wishes[i].Key, known); err != nil {
+			k, err = disk.New(&d.diskEnv, entry, wishes[i].Key, known)
+			if err != nil {
 				return nil, fmt.Errorf("disk %s: %w", entry.Name, err)
 			}
 		}

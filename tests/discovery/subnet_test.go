@@ -22,7 +22,8 @@ var bin string
 
 func TestMain(m *testing.M) {
 	var err error
-	if bin, err = os.MkdirTemp("", "srptd-discovery"); err == nil {
+	bin, err = os.MkdirTemp("", "srptd-discovery")
+	if err == nil {
 		err = build()
 	}
 	status := 1
@@ -146,7 +147,8 @@ func (s *subnet) start(env []string, args ...string) *process {
 		close(p.exited)
 	}()
 	s.t.Cleanup(func() {
-		if <-p.exited; s.t.Failed() {
+		<-p.exited
+		if s.t.Failed() {
 			s.t.Logf("%s\n%s", p.cmd, p.output())
 		}
 	})

@@ -75,7 +75,8 @@ luns = { 0 = "a" }
 	check := withoutRecovery(t, disk)
 	lab.Write(t, disk.Sysfs+"/block/"+strings.TrimPrefix(disk.Block, "/dev/")+"/queue/nomerges", "2")
 	got := lab.StartFio(t, "--name=limited", "--filename="+disk.Block, "--rw=randread", "--iodepth=8", "--io_size=320k").Results(t)[0].Read
-	if t.Logf("%.1f IOPS under a limit of %d", got.IOPS, limit); got.IOPS > 1.05*limit || got.Bytes != 320*lab.KiB {
+	t.Logf("%.1f IOPS under a limit of %d", got.IOPS, limit)
+	if got.IOPS > 1.05*limit || got.Bytes != 320*lab.KiB {
 		t.Errorf("fio read %d bytes at %.1f IOPS", got.Bytes, got.IOPS)
 	}
 	check()

@@ -38,7 +38,8 @@ func TestConnectChoosesTheDevice(t *testing.T) {
 	line := d.Target(t, "dest=198.51.100.1:")
 
 	out, status := lab.Try(t, "srptd", "connect", "--port", lab.Device, line)
-	if lab.Contains(t, out, "another device"); status == 0 {
+	lab.Contains(t, out, "another device")
+	if status == 0 {
 		t.Error("a login through the wrong device succeeded")
 	}
 	lab.Contains(t, lab.Run(t, "srptd", "connect", line), "logged in through rxe1:1 as SCSI host")
@@ -65,7 +66,8 @@ func TestConnectExplainsRefusals(t *testing.T) {
 		"nothing listens":               strings.Replace(line, ":5555", ":5599", 1),
 	} {
 		out, status := lab.Try(t, "srptd", "connect", line)
-		if lab.Contains(t, out, want); status == 0 {
+		lab.Contains(t, out, want)
+		if status == 0 {
 			t.Errorf("%s succeeded", line)
 		}
 	}
@@ -83,7 +85,8 @@ func TestConnectWatchOutlastsTheTarget(t *testing.T) {
 	for _, want := range []string{"STATUS=0 of 1 logged in", "READY=1"} {
 		state := make([]byte, 64)
 		n, _, err := systemd.ReadFrom(state)
-		if lab.Must(t, err); string(state[:n]) != want {
+		lab.Must(t, err)
+		if string(state[:n]) != want {
 			t.Errorf("systemd was told %q, want %q", state[:n], want)
 		}
 	}

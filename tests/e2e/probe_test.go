@@ -62,7 +62,8 @@ func TestProbeOfSrptd(t *testing.T) {
 	lab.Contains(t, out, ids, "accepted", "8 MiB", "initiator_ext of its own")
 
 	out, status := lab.Try(t, "srptd", "probe", lab.IPv4+":5555")
-	if lab.Contains(t, out, "REFUSED", "Add --guid"); status != 1 {
+	lab.Contains(t, out, "REFUSED", "Add --guid")
+	if status != 1 {
 		t.Errorf("a refusal gave exit status %d", status)
 	}
 	lab.Contains(t, probeReport(t, 1, lab.IPv4+":5599").Error, "nothing listens")

@@ -120,7 +120,8 @@ luns = { 0 = "vm-store", 1 = "archive" }
 	}
 	t.Log("\n" + frame.Text())
 	out := lab.Run(t, "srptd", "top", "--socket", d.Socket, "--count", "1")
-	if lab.Contains(t, out, "database", "hypervisor", "TOTAL"); strings.Contains(out, "\x1b") {
+	lab.Contains(t, out, "database", "hypervisor", "TOTAL")
+	if strings.Contains(out, "\x1b") {
 		t.Errorf("plain output has an escape sequence: %q", out)
 	}
 	fio.Interrupt(t)

@@ -120,7 +120,8 @@ func mark(t *testing.T, disk lab.Disk) (check func(lab.Disk)) {
 	return func(disk lab.Disk) {
 		t.Helper()
 		got := make([]byte, len(want))
-		if lab.Must(t, disk.ReadAt(got, markOffset)); !bytes.Equal(got, want) {
+		lab.Must(t, disk.ReadAt(got, markOffset))
+		if !bytes.Equal(got, want) {
 			t.Errorf("%s does not hold what was written", disk.Block)
 		}
 	}
@@ -147,7 +148,8 @@ func (a adapter) watchLogin(t *testing.T, line string) (next func() *lab.Session
 		for _, port := range ports {
 			session := &lab.Session{}
 			_, err := fmt.Sscanf(filepath.Base(port), "port-%d:", &session.Host)
-			if lab.Must(t, err); lab.Read(t, session.HostFile("local_ib_device")) == a.name {
+			lab.Must(t, err)
+			if lab.Read(t, session.HostFile("local_ib_device")) == a.name {
 				t.Cleanup(func() {
 					watch.Kill(t)
 					session.Logout(t)

@@ -96,7 +96,8 @@ func (c *Config) prepare(ctx context.Context, scratch string) (err error) {
 	if c.Output == nil {
 		c.Output = os.Stdout
 	}
-	if c.Dir, err = filepath.Abs(c.Dir); err != nil {
+	c.Dir, err = filepath.Abs(c.Dir)
+	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(c.Share, 0o755); err != nil {

@@ -117,7 +117,8 @@ func TestLibiscsiOverTwoCephGateways(t *testing.T) {
 	next := func(done testcu.Results) (suite string) {
 		mu.Lock()
 		defer mu.Unlock()
-		if results = append(results, done...); len(waiting) != 0 {
+		results = append(results, done...)
+		if len(waiting) != 0 {
 			suite, waiting = waiting[0], waiting[1:]
 		}
 		return suite

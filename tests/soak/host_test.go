@@ -122,13 +122,15 @@ func (h *host) batch(ctx context.Context) error {
 		x := transfer{extent: workload.Extent{Disk: disk, First: first, Pages: pages}, write: h.random.IntN(2) == 0}
 		request := x.extent.Read()
 		if x.write {
-			if h.version++; h.random.IntN(12) > 0 {
+			h.version++
+			if h.random.IntN(12) > 0 {
 				x.version = h.version
 			}
 			request = x.extent.Write(x.version, h.random.IntN(8) == 0)
 		}
 		var err error
-		if x.Command, err = workload.Start(ctx, h.channel, request); err != nil {
+		x.Command, err = workload.Start(ctx, h.channel, request)
+		if err != nil {
 			if _, err = h.judge(disk, err); err != nil {
 				return err
 			}

@@ -50,7 +50,8 @@ func (o *operator) step(ctx context.Context) error {
 		for _, i := range o.random.Perm(len(faults)) {
 			o.deck = append(o.deck, faults[i])
 		}
-		if o.rounds++; o.rounds%restartEvery == 1 {
+		o.rounds++
+		if o.rounds%restartEvery == 1 {
 			o.deck = append(o.deck, fault{"restart", func(o *operator, _ context.Context, _ int) error { return o.target.restart() }})
 		}
 	}
@@ -61,7 +62,8 @@ func (o *operator) step(ctx context.Context) error {
 	if err := next.do(o, ctx, disk); err != nil {
 		return fmt.Errorf("%s, disk %d: %w", next.name, disk, err)
 	}
-	if o.tally.add("fault: "+next.name, 1); len(o.deck) == 0 {
+	o.tally.add("fault: "+next.name, 1)
+	if len(o.deck) == 0 {
 		o.tally.add("rounds of faults", 1)
 	}
 	status, err := o.target.status(ctx)
@@ -92,7 +94,8 @@ func (o *operator) awaitDisk(ctx context.Context, disk int, test func(admin.Disk
 		if err != nil {
 			return fmt.Errorf("the disk stays %q (%s): %w", last.State, last.Problem, err)
 		}
-		if last = status.Disks[disk]; test(last) {
+		last = status.Disks[disk]
+		if test(last) {
 			o.awaitTraffic(4)
 			return nil
 		}

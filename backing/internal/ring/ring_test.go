@@ -5,7 +5,8 @@ import "testing"
 func TestRingMayHaveNoOrderArray(t *testing.T) {
 	submitInOrder(nil, submissionEntries)
 	var order [4]uint32
-	if submitInOrder(&order[0], len(order)); order != [...]uint32{0, 1, 2, 3} {
+	submitInOrder(&order[0], len(order))
+	if order != [...]uint32{0, 1, 2, 3} {
 		t.Errorf("the order is %v", order)
 	}
 }

@@ -106,7 +106,8 @@ func TestARunningTargetFillsTheGaps(t *testing.T) {
 		t.Errorf("the operator's values lost: %+v", c.Target)
 	}
 	r, c = convert(t, fixture(t, "scst.conf"), Options{GUID: 0x0005ad0000000001})
-	if wantNotes(t, r.HostChanges, "cannot be kept"); c.Target.GUID != 0 {
+	wantNotes(t, r.HostChanges, "cannot be kept")
+	if c.Target.GUID != 0 {
 		t.Errorf("kept the GUID %s", c.Target.GUID)
 	}
 }
@@ -114,7 +115,8 @@ func TestARunningTargetFillsTheGaps(t *testing.T) {
 func TestLIOAccessIsNeverWidenedInSilence(t *testing.T) {
 	text := fixture(t, "saveconfig.json")
 	r, c := convert(t, strings.Replace(text, `"enable": true`, `"enable": false`, 1), Options{})
-	if wantNotes(t, r.NotCarried, "disabled", "nobody can log in"); len(c.Hosts) != 0 {
+	wantNotes(t, r.NotCarried, "disabled", "nobody can log in")
+	if len(c.Hosts) != 0 {
 		t.Errorf("a disabled target gave %v", c.Hosts)
 	}
 	r, c = convert(t, strings.Replace(text, `"use_srq": 0`, `"generate_node_acls": 1`, 1), Options{})

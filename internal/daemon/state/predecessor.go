@@ -58,7 +58,8 @@ func (d *Dir) checkPredecessors(fresh map[designator]Key, inUse map[Key]claim) e
 		}
 		other, claimed := claims[name]
 		if !claimed {
-			if other.record, err = d.peek(name); err != nil {
+			other.record, err = d.peek(name)
+			if err != nil {
 				return err
 			}
 		}

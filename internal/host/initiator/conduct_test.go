@@ -57,7 +57,8 @@ func TestNothingMayFollowAnAbort(t *testing.T) {
 			t.Fatalf("%+v, %d credits", task.Result, c.Credits())
 		}
 		late(s, s.command())
-		if c.Poll(); c.Err() == nil || !strings.Contains(c.Err().Error(), want) {
+		c.Poll()
+		if c.Err() == nil || !strings.Contains(c.Err().Error(), want) {
 			t.Errorf("got %v, want %q", c.Err(), want)
 		}
 	}

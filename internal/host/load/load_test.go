@@ -92,7 +92,8 @@ func TestSequentialWritesWrapAndStayOnTheirLUN(t *testing.T) {
 			writes++
 		})
 		got, err := load.Run(r.Context(), opts)
-		if r.Must(err); got.Commands != int64(writes) || writes <= fit {
+		r.Must(err)
+		if got.Commands != int64(writes) || writes <= fit {
 			r.Errorf("after %d writes:\n%s", writes, got.Text())
 		}
 	})
@@ -117,7 +118,8 @@ func TestBadJobsAreRefusedBeforeAnyCommand(t *testing.T) {
 			opts := good
 			edit(&opts)
 			report, err := load.Run(r.Context(), opts)
-			if wantError(r, err, want); report != nil || touched.Hits() > 0 {
+			wantError(r, err, want)
+			if report != nil || touched.Hits() > 0 {
 				r.Errorf("%s: the load began", want)
 			}
 		}
@@ -128,7 +130,8 @@ func TestADepthBeyondTheCreditsIsReported(t *testing.T) {
 	run(t, func(r *srptest.Rig, opts load.Options) {
 		opts.Depth, opts.Channels = 1000, 1
 		got, err := load.Run(r.Context(), opts)
-		if r.Must(err); got.Depth > 64 || !near(got.Latency.Max.Seconds(), float64(got.Depth)/iops) || !strings.Contains(got.Text(), "not 1000") {
+		r.Must(err)
+		if got.Depth > 64 || !near(got.Latency.Max.Seconds(), float64(got.Depth)/iops) || !strings.Contains(got.Text(), "not 1000") {
 			r.Error(got.Text())
 		}
 	})

@@ -26,7 +26,8 @@ func Flags(set *flag.FlagSet, prefix string) *Choice {
 	set.Var(&c.pairs, prefix+"pairs", "as -rows, among the rows of the guest")
 	set.Var(&c.jobs, prefix+"jobs", "run the jobs whose name contains this `regexp` (default: all)")
 	set.Func(prefix+"scale", "multiply every count and duration by this `factor` (default 1)", func(text string) (err error) {
-		if c.Scale, err = strconv.ParseFloat(text, 64); err != nil || !(c.Scale > 0 && c.Scale <= 1000) {
+		c.Scale, err = strconv.ParseFloat(text, 64)
+		if err != nil || !(c.Scale > 0 && c.Scale <= 1000) {
 			return errors.New("give a number above 0 and up to 1000")
 		}
 		return nil
@@ -63,7 +64,8 @@ func (p *pattern) String() string { return p.text }
 
 func (p *pattern) Set(text string) (err error) {
 	p.text = text
-	if p.part, err = regexp.Compile(text); err == nil {
+	p.part, err = regexp.Compile(text)
+	if err == nil {
 		p.all, err = regexp.Compile("^(?:" + text + ")$")
 	}
 	return err

@@ -37,7 +37,8 @@ func run(args []string) (int, error) {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	defer stop()
-	if o.config.Bin, err = guest.ScratchDir(); err != nil {
+	o.config.Bin, err = guest.ScratchDir()
+	if err != nil {
 		return 0, err
 	}
 	defer os.RemoveAll(o.config.Bin)
@@ -113,12 +114,14 @@ func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\'
 func (o *options) boot(ctx context.Context, series string, output io.Writer) (status int, err error) {
 	config := o.config
 	config.Output = output
-	if config.Kernel, err = guest.FetchKernel(ctx, guest.Series(series)); err != nil {
+	config.Kernel, err = guest.FetchKernel(ctx, guest.Series(series))
+	if err != nil {
 		return 0, err
 	}
 	for _, disk := range o.disks {
 		if mib, err := strconv.ParseInt(disk, 10, 32); err == nil {
-			if disk, err = blankDisk(config.Bin, mib<<20); err != nil {
+			disk, err = blankDisk(config.Bin, mib<<20)
+			if err != nil {
 				return 0, err
 			}
 		}
@@ -129,7 +132,8 @@ func (o *options) boot(ctx context.Context, series string, output io.Writer) (st
 		ctx, cancel = context.WithTimeoutCause(ctx, o.timeout, fmt.Errorf("-timeout %s ran out", o.timeout))
 		defer cancel()
 	}
-	if status, err = guest.Run(ctx, config); err != nil {
+	status, err = guest.Run(ctx, config)
+	if err != nil {
 		return 0, fmt.Errorf("kernel %s: %w", config.Kernel.Release, err)
 	}
 	return status, nil

@@ -54,7 +54,8 @@ func checkLog(t *testing.T, path string, past *history, check checker) {
 	defer log.Close()
 	image, points, seen := make([]byte, volumeSize), 0, 0
 	lab.Must(t, replay(log, image, func(marks int) {
-		if seen = marks; marks == 0 { // The volume is still being made.
+		seen = marks
+		if marks == 0 { // The volume is still being made.
 			return
 		}
 		points++

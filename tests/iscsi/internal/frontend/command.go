@@ -63,7 +63,8 @@ func (c *conn) dataOut(p *pdu) error {
 	if offset := int(p.get(fieldOffset)); offset != len(cmd.data) || offset+len(p.data) > cmd.burstEnd {
 		return fmt.Errorf("%w: data-out at offset %d was not asked for", errProtocol, offset)
 	}
-	if cmd.data = append(cmd.data, p.data...); len(cmd.data) == cmd.burstEnd {
+	cmd.data = append(cmd.data, p.data...)
+	if len(cmd.data) == cmd.burstEnd {
 		c.gather(cmd)
 	}
 	return nil
