@@ -142,7 +142,7 @@ func (r *rig) sicken(stores map[string]*sickStore) *rig {
 			if sick == nil || sick.Store != nil {
 				return store
 			}
-			sick.Store = store
+			sick.Wrapper = backing.Wrapper{Store: store, Verbatim: true}
 			return sick
 		}
 	}

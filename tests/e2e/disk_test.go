@@ -133,9 +133,10 @@ func TestSCSIUtilities(t *testing.T) {
 func TestIdentityOutlastsARestart(t *testing.T) {
 	first, second := lab.Image(t, lab.MiB), lab.Image(t, lab.MiB)
 	daemon := lab.NewSrptd(t)
-	identify := func(images ...string) (target string, disks map[string]string) {
+	// Each start has a host of its own, since the first would not be shown swapped LUNs.
+	identify := func(host string, images ...string) (target string, disks map[string]string) {
 		daemon.Args = append([]string{"--allow", "any"}, images...)
-		session := daemon.Start(t).Login(t)
+		session := daemon.Start(t).Login(t, "initiator_ext="+host)
 		disks = map[string]string{}
 		for lun, image := range images {
 			disk := session.Disk(t, lun)
@@ -145,8 +146,8 @@ func TestIdentityOutlastsARestart(t *testing.T) {
 		daemon.Stop(t)
 		return daemon.Target(t, lab.IPv4), disks
 	}
-	target, before := identify(first, second)
-	again, after := identify(second, first) // the identity follows the disk, not the LUN
+	target, before := identify("1", first, second)
+	again, after := identify("2", second, first) // the identity follows the disk, not the LUN
 	if again != target {
 		t.Errorf("the target changed from %s to %s", target, again)
 	}
