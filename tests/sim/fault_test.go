@@ -171,7 +171,10 @@ func (w *world) misbehave() {
 		spoil(func(b *wire.Buffer) { b.Table.Key ^= 1 << 30 })
 	case 5:
 		if len(c.pending) > 0 {
-			_ = c.SendRaw((&wire.Command{Tag: pick(w, c.pending...).tag}).Append(nil, 0)) // A full send queue spares the target.
+			// The target may have answered the tag already, and then runs this. An INQUIRY takes no
+			// unit attention, which the model would never hear of.
+			twin := wire.Command{Tag: pick(w, c.pending...).tag, CDB: []byte{0x12}}
+			_ = c.SendRaw(twin.Append(nil, 0)) // A full send queue spares the target.
 		}
 	default:
 		w.overspent = true

@@ -37,7 +37,7 @@ func runSeeds(t *testing.T) {
 			w.trace = os.Stdout
 		}
 		if f := w.run(); f != nil && (*only == "" || *only == string(f.checker)) {
-			t.Errorf("seed %d, step %d: checker %q: %s\nreplay: go test ./tests/sim -run TestSeeds -v -first %[1]d -seeds 1 -trace",
+			t.Errorf("seed %d, step %d: checker %q: %s\nreplay: go test ./tests/sim -run TestSeeds -v -args -first %[1]d -seeds 1 -trace",
 				seed, w.step, f.checker, f.text)
 			failures++
 			if *only != "" || failures == mostFailures {
