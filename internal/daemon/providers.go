@@ -10,6 +10,9 @@ import (
 	"github.com/srptd/srptd/srp"
 )
 
+// A disk only asks whether its provider is a Watcher, so one that ceased to be would go unnoticed.
+var _, _ disk.Watcher = (*local.Path)(nil), (*ceph.Provider)(nil)
+
 // newProvider is the one place that knows the kinds of storage.
 func (d *Daemon) newProvider(entry config.Disk) disk.Provider {
 	if open := d.opts.Stores[entry.Name]; open != nil {

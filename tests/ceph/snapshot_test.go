@@ -34,6 +34,7 @@ func TestSnapshotIsCrashConsistent(t *testing.T) {
 	var (
 		writers, started sync.WaitGroup
 		stop             atomic.Bool
+		rounds           atomic.Uint64 // that the first host has finished
 	)
 	defer writers.Wait()
 	defer stop.Store(true)
@@ -52,6 +53,9 @@ func TestSnapshotIsCrashConsistent(t *testing.T) {
 					}
 				}
 				begun()
+				if n == 0 {
+					rounds.Store(count)
+				}
 			}
 		})
 	}
@@ -60,6 +64,7 @@ func TestSnapshotIsCrashConsistent(t *testing.T) {
 	var previous uint64
 	torn, moved := 0, 0
 	for i := range snapshots {
+		eventually(t, "writes to go on", func() bool { return rounds.Load() > previous })
 		snapshot := fmt.Sprintf("%s/%s@%d", cephlab.Pool, image, i)
 		cluster.RBD(t, "snap", "create", "--no-progress", snapshot)
 		data := cluster.Export(t, snapshot)
@@ -79,7 +84,7 @@ func TestSnapshotIsCrashConsistent(t *testing.T) {
 	if torn != 0 {
 		t.Errorf("%d of %d snapshots hold a later write without an earlier one", torn, snapshots)
 	}
-	if moved < snapshots/2 {
+	if moved < snapshots {
 		t.Errorf("writes went on between only %d of %d snapshots", moved, snapshots)
 	}
 }

@@ -180,7 +180,7 @@ func (p *Provider) Examine(r disk.Request) (state.Store, error) {
 }
 
 // Watch implements disk.Watcher with what the last poll found, so it never waits for the cluster.
-func (p *Provider) Watch() disk.Whereabouts { return *p.last.Load().where.Load() }
+func (p *Provider) Watch(config.Disk) disk.Whereabouts { return *p.last.Load().where.Load() }
 
 // CheckCopy implements disk.Watcher. It is never asked, since no image lasts only while it is open.
 func (*Provider) CheckCopy(config.Disk) error { return errors.ErrUnsupported }
