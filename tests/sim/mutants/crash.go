@@ -47,7 +47,7 @@ var crashMutants = []mutant{
 	},
 	{
 		name: "crash: a hung disk keeps a removed one open", command: inGuest + "AcrossReloads", says: `gave up waiting for the healthy disk`,
-		file: "internal/daemon/reload.go", old: "\twarnings = d.awaitDrain(drained)\n", new: "\t<-drained\n",
+		file: "internal/daemon/reload.go", old: "err := k.Retire()", new: "<-drained; err := k.Retire()",
 	},
 	{
 		name: "crash: a poller leaks a descriptor", command: inGuest + "Logins/alone", says: `leak: the daemon went`,
