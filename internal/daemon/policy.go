@@ -72,7 +72,7 @@ func (d *Daemon) relabeled(k *disk.Disk) {
 
 // giveUp implements disk.Env.GiveUp.
 func (d *Daemon) giveUp(id state.DiskID, force bool) error {
-	if peer, held := d.ledger.Holders()[id]; held && !force {
+	if peer, held := d.ledger.Holder(id); held && !force {
 		return admin.Reject("the host at %s may still hold it as the old disk, and would write to the new one; delete the device on every host, then add --force", sourceText(peer))
 	}
 	d.ledger.Forget(id)

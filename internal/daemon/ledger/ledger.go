@@ -188,17 +188,18 @@ func (l *Ledger) Forget(id state.DiskID) {
 	l.touchLocked()
 }
 
-// Holders returns, for each disk that an initiator may hold, one such initiator.
-func (l *Ledger) Holders() map[state.DiskID]srp.Peer {
+// Holder returns an initiator that may hold a disk, if there is one.
+func (l *Ledger) Holder(id state.DiskID) (peer srp.Peer, held bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	holders := map[state.DiskID]srp.Peer{}
 	for _, in := range l.initiators {
 		for _, disk := range in.luns {
-			holders[disk.ID] = in.peer
+			if disk.ID == id {
+				return in.peer, true
+			}
 		}
 	}
-	return holders
+	return srp.Peer{}, false
 }
 
 // Withheld returns what is kept from these peers.
