@@ -142,7 +142,7 @@ func quote(word string) string {
 	if plainWord.MatchString(word) {
 		return word
 	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	return text.ShellWord(word)
 }
 
 // editConfig is the fix for a fault that lies in the configuration or the flags.

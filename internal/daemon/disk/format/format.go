@@ -7,7 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
+
+	"github.com/srptd/srptd/internal/text"
 )
 
 // Container is a kind of file that holds a disk, but not byte for byte.
@@ -74,13 +75,10 @@ func Detect(store io.ReaderAt, size int64) (*Container, error) {
 
 // Refusal says why a container is not served and how to convert it. from and to are as qemu-img takes them.
 func (c *Container) Refusal(from, to string) error {
-	fix := fmt.Sprintf("convert it with `qemu-img convert -f %s -O raw %s %s`", c.driver, Quote(from), Quote(to))
+	fix := fmt.Sprintf("convert it with `qemu-img convert -f %s -O raw %s %s`", c.driver, text.ShellWord(from), text.ShellWord(to))
 	if c.driver == "" {
-		fix = fmt.Sprintf("unpack it with `%s %s`", c.unpack, Quote(from))
+		fix = fmt.Sprintf("unpack it with `%s %s`", c.unpack, text.ShellWord(from))
 	}
 	return fmt.Errorf(`%q holds a %s container and not a raw disk, so a host's first write would destroy it; %s and serve the result, `+
 		`or serve its bytes as they are with format = "raw" (--format raw)`, from, c.Name, fix)
 }
-
-// Quote makes text one word of a shell command.
-func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

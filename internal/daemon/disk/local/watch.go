@@ -14,7 +14,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/daemon/disk"
-	"github.com/srptd/srptd/internal/daemon/disk/format"
+	"github.com/srptd/srptd/internal/text"
 )
 
 // place tells an open store from all others: by its device number, or by that of its file system and its inode.
@@ -76,7 +76,7 @@ func rescuePath(path string) string {
 		}
 		path = target
 	}
-	return format.Quote(path)
+	return text.ShellWord(path)
 }
 
 func descriptorPath(fd int) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd) }
