@@ -30,6 +30,8 @@ var (
 	slowJobs = []job{{"randread", 4, 32, 3200}}
 )
 
+var commonArgs = []string{"--iomem=shmhuge", "--hugepage-size=2m", "--invalidate=1"}
+
 func (j job) String() string { return fmt.Sprintf("%s-%dk-depth%d", j.pattern, j.kib, j.depth) }
 
 // args run a part of the job, scaled, on a file or device.
@@ -40,12 +42,17 @@ func (j job) args(path string, divisor int) []string {
 	}
 }
 
-func TestIOPS(t *testing.T) {
+// steady removes what would move the figures from run to run.
+func steady(t *testing.T) {
 	lab.Set(t, "/proc/sys/vm/nr_hugepages", "16")
 	// One side's dirty pages must not be written back on the other's time.
 	lab.Set(t, "/proc/sys/vm/dirty_writeback_centisecs", "0")
 	lab.Set(t, "/proc/sys/vm/dirty_background_ratio", "30")
 	lab.Set(t, "/proc/sys/vm/dirty_ratio", "60")
+}
+
+func TestIOPS(t *testing.T) {
+	steady(t)
 	for _, p := range pairs {
 		jobs := slices.DeleteFunc(slices.Clone(p.jobs), func(j job) bool { return !choice.Job(j.String()) })
 		if choice.Row(p.row) && len(jobs) > 0 {
@@ -60,7 +67,7 @@ func TestIOPS(t *testing.T) {
 // job is slower than the others.
 func (p pair) compare(t *testing.T, jobs []job) {
 	subject, peer := p.start(t)
-	args := []string{"--iomem=shmhuge", "--hugepage-size=2m", "--invalidate=1"}
+	args := slices.Clone(commonArgs)
 	for _, j := range jobs {
 		args = slices.Concat(args, j.args(subject, 8), j.args(peer, 8), j.args(subject, 1), j.args(peer, 1))
 	}

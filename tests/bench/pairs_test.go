@@ -33,8 +33,11 @@ var pairs = []pair{
 	{"tmpfs-writeback", fastJobs, beside(srptd(tmpfsFile, "--cache", "writeback"), lioFile(tmpfsFile, "fd_buffered_io=1")), 0},
 	{"ext4", fastJobs, beside(srptd(ext4File), lioFile(ext4File)), 0},
 	{"ext4-writeback", fastJobs, beside(srptd(ext4File, "--cache", "writeback"), lioFile(ext4File, "fd_buffered_io=1")), 0},
+	{"xfs", fastJobs, beside(srptd(xfsFile), lioFile(xfsFile)), 0},
+	{"xfs-writeback", fastJobs, beside(srptd(xfsFile, "--cache", "writeback"), lioFile(xfsFile, "fd_buffered_io=1")), 0},
 	{"ram", fastJobs, ramBesideLIO, 0},
 	{"block", fastJobs, beside(srptd(device), lioBlock), 0},
+	{"block-no-uring", fastJobs, beside(srptdWithoutRing, srptd(device)), 0},
 	{"slow-block", slowJobs, besideLocal(slowDevice), slowLatency},
 	{"slow-file", slowJobs, besideLocal(slowFile), slowLatency},
 	{"noise", fastJobs, lioBesideItself, 0},
@@ -85,6 +88,21 @@ func srptd(s store, flags ...string) target {
 	}
 }
 
+// srptdWithoutRing listens on a port of its own. The kernel refuses it io_uring, and still allows that to its peer.
+func srptdWithoutRing(t *testing.T) string {
+	daemon := lab.NewSrptd(t, "--allow", "any", "--listen", lab.IPv4+":5557", device(t))
+	daemon.Wrapper = lab.UnitCapabilities
+	lab.Set(t, lab.RingSwitch, "1") // Only for programs with CAP_SYS_ADMIN.
+	daemon.Start(t)
+	session := daemon.Login(t)
+	session.Disk(t, 0)
+	if daemon.HasRing(t) {
+		t.Fatal("srptd has io_uring, which was to be forbidden")
+	}
+	session.Logout(t)
+	return daemon.Target(t, lab.IPv4)
+}
+
 func lioFile(s store, options ...string) target {
 	return func(t *testing.T) string { return lab.ServeLIO(t, lab.LIOFile(t, s(t), options...)) }
 }
@@ -127,6 +145,16 @@ func ext4(t *testing.T, device string) string {
 	lab.Run(t, "mkfs.ext4", "-q", "-b", "4096", "-N", "64", "-E", "lazy_itable_init=0,lazy_journal_init=1,nodiscard", device)
 	dir, _ := lab.Mount(t, device, "ext4", "commit=3600")
 	return dir
+}
+
+// xfsFile is on the smallest device that mkfs.xfs takes.
+func xfsFile(t *testing.T) string {
+	device := memoryDisk(t, 300*lab.MiB)
+	lab.LoadModule(t, "xfs")
+	lab.Set(t, "/proc/sys/fs/xfs/xfssyncd_centisecs", "360000") // As for ext4, no work in the background.
+	lab.Run(t, "mkfs.xfs", "-q", "-K", device)
+	dir, _ := lab.Mount(t, device, "xfs", "")
+	return cachedFile(t, dir)
 }
 
 // memoryDisk takes 1 MiB at once, since LIO passes a lower limit on to the host.

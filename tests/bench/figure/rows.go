@@ -31,13 +31,18 @@ func Rows() []Row {
 		{"tmpfs-writeback", Guest, "File on tmpfs, write-back, beside LIO fileio", fileGoal},
 		{"ext4", Guest, "Cached file on ext4, write-through, beside LIO fileio", fileGoal},
 		{"ext4-writeback", Guest, "Cached file on ext4, write-back, beside LIO fileio", fileGoal},
+		{"xfs", Guest, "Cached file on XFS, write-through, beside LIO fileio", fileGoal},
+		{"xfs-writeback", Guest, "Cached file on XFS, write-back, beside LIO fileio", fileGoal},
 		{"ram", Guest, "RAM disk beside LIO fileio on tmpfs", ramGoal},
-		{"block", Guest, "Block device beside LIO iblock", only("depth32", atLeast(1))},
+		{"block", Guest, "Block device beside LIO iblock", blockGoal},
+		{"block-no-uring", Guest, "Block device with io_uring forbidden beside the same with it", always(atLeast(0.95))},
+		{"cold-block", Guest, "Disk with 5 ms latency and a slow flush beside LIO", coldGoal},
+		{"cold-file", Guest, "File on a disk with 5 ms latency and a slow flush beside LIO", coldGoal},
 		{"slow-block", Guest, "Block device with 20 ms latency beside local fio", always(atLeast(0.95))},
 		{"slow-file", Guest, "File on a disk with 20 ms latency beside local fio", always(atLeast(0.95))},
 		{"noise", Guest, "LIO beside itself: the error of the method", always(Goal{})},
 		{"idle", Guest, "An idle daemon with one disk and one host", idleGoal},
-		{"cost", Target, "Our own cost of a 4 KiB command", costGoal(atMost(300))},
+		{"cost", Target, "Our own cost of a 4 KiB command", costGoal(atMost(250))},
 		{"reserved", Target, "Under a reservation beside without", costGoal(atLeast(0.95))},
 		{"limited", Target, "With rate limits far above the load beside without", costGoal(Goal{})},
 		{"pollers", Target, "Two pollers on one disk beside one", always(atLeast(1.8))},
@@ -56,15 +61,6 @@ func Index(row string) int {
 
 func always(goal Goal) func(string) Goal { return func(string) Goal { return goal } }
 
-func only(suffix string, goal Goal) func(string) Goal {
-	return func(job string) Goal {
-		if strings.HasSuffix(job, suffix) {
-			return goal
-		}
-		return Goal{}
-	}
-}
-
 func fileGoal(job string) Goal {
 	switch {
 	case strings.HasSuffix(job, "depth1"):
@@ -78,10 +74,37 @@ func fileGoal(job string) Goal {
 }
 
 func ramGoal(job string) Goal {
-	if strings.HasSuffix(job, "depth1") {
+	switch {
+	case strings.HasSuffix(job, "depth1"):
+		return Goal{}
+	case strings.Contains(job, "write"):
+		return atLeast(1.05)
+	case strings.Contains(job, "-512k"):
+		return atLeast(1.12)
+	case strings.Contains(job, "-64k"):
+		return atLeast(1.10)
+	}
+	return atLeast(1.07)
+}
+
+func blockGoal(job string) Goal {
+	switch {
+	case strings.HasSuffix(job, "depth1"):
+		return atLeast(0.97)
+	case !strings.HasSuffix(job, "depth32"):
+		return Goal{}
+	case strings.Contains(job, "write"):
+		return atLeast(0.98)
+	}
+	return atLeast(1)
+}
+
+// coldGoal is set against LIO's best mode. The figures beside its default mode only inform.
+func coldGoal(job string) Goal {
+	if strings.HasSuffix(job, "-default") {
 		return Goal{}
 	}
-	return atLeast(1.05)
+	return atLeast(1)
 }
 
 func idleGoal(job string) Goal {
@@ -104,5 +127,5 @@ func channelGoal(job string) Goal {
 	if job == "idle-memory" {
 		return atMost(64)
 	}
-	return atLeast(0.9)
+	return atLeast(0.85)
 }

@@ -44,7 +44,7 @@ func TestAPartialRunKeepsTheOtherFigures(t *testing.T) {
 	const data = `row,job,value,peer,unit,ratio,goal,verdict,machine
 tmpfs,read-512k-depth4,50.00,50.00,IOPS,1.000×,≥1.03×,short,"a machine, with a comma"
 tmpfs,write-512k-depth4,55.00,50.00,IOPS,1.100×,≥0.97×,met,"a machine, with a comma"
-cost,read,301.0,-,ns,-,≤300,short,"a machine, with a comma"
+cost,read,301.0,-,ns,-,≤250,short,"a machine, with a comma"
 cost,allocations,0,-,each,-,≤0,met,"a machine, with a comma"
 neighbour,p99,30.00,20.00,µs,1.500×,≤2.00×,met,"a machine, with a comma"
 `
