@@ -15,7 +15,7 @@ import (
 
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/host/initiator"
-	"github.com/srptd/srptd/tests/crash/internal/rig"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/internal/workload"
 	"github.com/srptd/srptd/tests/lab"
 )

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/srptd/srptd/tests/crash/internal/rig"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/lab"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/internal/testing/srptest"
-	"github.com/srptd/srptd/tests/crash/internal/rig"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/internal/workload"
 	"github.com/srptd/srptd/tests/lab"
 )

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/tests/crash/internal/rig"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/lab"
 )
 

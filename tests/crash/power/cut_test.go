@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/srptd/srptd/tests/crash/internal/rig"
 	"github.com/srptd/srptd/tests/guest"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/lab"
 )
 

@@ -16,8 +16,8 @@ import (
 
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/scsi"
-	"github.com/srptd/srptd/tests/crash/internal/rig"
 	"github.com/srptd/srptd/tests/guest"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/internal/workload"
 	"github.com/srptd/srptd/tests/lab"
 )

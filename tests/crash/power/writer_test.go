@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/config"
-	"github.com/srptd/srptd/tests/crash/internal/rig"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/internal/workload"
 	"github.com/srptd/srptd/tests/lab"
 )
