@@ -88,10 +88,11 @@ linters:
           files: ["${base-path}/srp/**", "!${base-path}/srp/wire/**", "!${base-path}/srp/rdma/**", "!$test"]
           allow:
             - github.com/srptd/srptd/internal/fifo$
+            - github.com/srptd/srptd/internal/lend$
             - github.com/srptd/srptd/scsi$
             - github.com/srptd/srptd/srp/internal/
             - github.com/srptd/srptd/srp/wire$
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "srp imports only srp/wire, scsi and internal/fifo" }]
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "srp imports only srp/wire, scsi, internal/fifo and internal/lend" }]
         rdma:
           list-mode: lax
           files: ["${base-path}/srp/rdma/**", "!$test"]
@@ -107,15 +108,17 @@ linters:
           allow:
             - github.com/srptd/srptd/backing$
             - github.com/srptd/srptd/internal/fifo$
+            - github.com/srptd/srptd/internal/lend$
             - github.com/srptd/srptd/scsi/internal/
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "scsi imports only backing and internal/fifo" }]
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "scsi imports only backing, internal/fifo and internal/lend" }]
         backing:
           list-mode: lax
           files: ["${base-path}/backing/**", "!${base-path}/backing/storetest/**", "!$test"]
           allow:
             - github.com/srptd/srptd/backing
             - github.com/srptd/srptd/internal/fifo$
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "backing imports only internal/fifo" }]
+            - github.com/srptd/srptd/internal/lend$
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "backing imports only internal/fifo and internal/lend" }]
         engines:
           list-mode: lax
           files: ["${base-path}/backing/internal/**", "!$test"]

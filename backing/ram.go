@@ -8,6 +8,7 @@ import (
 	"github.com/srptd/srptd/backing/internal/iothread"
 	"github.com/srptd/srptd/backing/internal/ram"
 	"github.com/srptd/srptd/backing/internal/sys"
+	"github.com/srptd/srptd/internal/lend"
 )
 
 const (
@@ -54,6 +55,9 @@ func NewRAM(size int64) (Store, error) {
 
 func (s *ramStore) Info() Info             { return s.info }
 func (s *ramStore) Refresh() (Info, error) { return s.info, nil }
+
+// Lendable implements lend.Store.
+func (s *ramStore) Lendable() lend.Memory { return s.memory }
 
 func (s *ramStore) Close() error {
 	memory := s.memory

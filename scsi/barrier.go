@@ -72,7 +72,7 @@ const (
 // awaitStore awaits the tasks that may still touch a store.
 func awaitStore(t *Task, b *barrier) milestone {
 	if t.stamp[beforeStore] < b.seq {
-		return leftStore
+		return t.hurryFromStore()
 	}
 	return passed
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/internal/lend"
 )
 
 // DiskConfig is all that the operator decides about a disk.
@@ -76,7 +77,8 @@ type Disk struct {
 // diskState is an immutable snapshot of a disk.
 type diskState struct {
 	DiskConfig
-	info backing.Info
+	info     backing.Info
+	lendable lend.Memory // of Store, or nil
 	capacity
 	traits
 	shared *sharedState
@@ -132,7 +134,7 @@ func (c DiskConfig) Validate() error {
 }
 
 func (s *diskState) configure(cfg DiskConfig) {
-	s.DiskConfig, s.info = cfg, backing.Info{}
+	s.DiskConfig, s.info, s.lendable = cfg, backing.Info{}, lendableOf(cfg.Store)
 	if cfg.Store != nil {
 		s.info = cfg.Store.Info()
 	}

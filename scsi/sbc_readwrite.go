@@ -41,6 +41,8 @@ func read(t *Task) {
 	case length > t.InLength:
 		t.Result.InOverflow = length - t.InLength
 		t.failWith(sense.InvalidFieldInIU)
+	case t.mayLend():
+		t.enter(readInPlace)
 	default:
 		t.borrow(length, func(t *Task) { t.enter(readBlocks) })
 	}

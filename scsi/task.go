@@ -5,6 +5,7 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/internal/fifo"
+	"github.com/srptd/srptd/internal/lend"
 	"github.com/srptd/srptd/scsi/internal/sense"
 )
 
@@ -64,7 +65,8 @@ type Result struct {
 	Silent bool
 	Status Status
 	Sense  []byte
-	// Data is the data-in: the start of the buffer that Acquire gave.
+	// Data is the data-in: the start of the buffer that Acquire gave. The transport of package
+	// srp can also send a RAM store's own memory.
 	Data []byte
 	// Received is how many bytes of data-out the command took.
 	Received int
@@ -125,6 +127,7 @@ type Task struct {
 	accessing bool    // it has, and so may touch its extent
 	target    *extent // of the request: the task's own, or a copy's source
 	request   backing.Request
+	borrower  lend.Transport // set while it sends from the store's memory; see lend.go
 
 	copy *copier // nil except while an EXTENDED COPY runs
 
@@ -152,7 +155,9 @@ func (t *Task) finish(status Status) {
 	if t.copy != nil {
 		status, t.copy = t.copy.end(t, status), nil
 	}
-	t.leave()
+	if t.borrower == nil {
+		t.leave()
+	}
 	if len(t.owned) != 0 {
 		t.releaseOwned(beforeAdmit)
 		t.releaseOwned(noCheckpoint)
@@ -172,6 +177,10 @@ func (t *Task) End() { t.EndSince(0) }
 // EndSince is End for a task whose answer arrived some time ago, which is not counted as its latency.
 func (t *Task) EndSince(ago time.Duration) {
 	t.setPhase(phaseIdle)
+	if t.borrower != nil {
+		t.borrower = nil
+		t.leave()
+	}
 	if t.flow != nil {
 		t.count(ago)
 		t.returnQuotas()

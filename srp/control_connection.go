@@ -82,6 +82,7 @@ func (t *Target) attach(c *connection) {
 }
 
 func (t *Target) patrol() {
+	t.recallIfShort()
 	for r := range t.pollers {
 		// A channel whose login is still unanswered has no peer to probe.
 		var open []*channel

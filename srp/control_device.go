@@ -15,6 +15,7 @@ type device struct {
 	pollers  []*pollerRecord // by index; nil where no poller runs
 	stopping int             // pollers that have been told to finish
 	closing  bool
+	chunks   map[chunk]*registration
 }
 
 // pollerRecord is what the control loop keeps about a poller.
@@ -121,6 +122,7 @@ func (t *Target) stopPoller(r *pollerRecord) {
 	d.pollers[r.index] = nil
 	d.stopping++
 	p.mail.Post(func() {
+		p.returnAllLoans()
 		p.finish()
 		t.mail.Post(func() {
 			t.memory.release(p.pool.slabs...)
@@ -137,7 +139,7 @@ func newPoller(t *Target, d *device, index int) (*poller, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &poller{target: t, device: d.Device, waiter: waiter, byQP: map[QPNumber]*channel{}}
+	p := &poller{target: t, device: d.Device, home: d, waiter: waiter, byQP: map[QPNumber]*channel{}}
 	// A small first allocation could share a cache line with another poller's list.
 	p.dirty, p.toNudge = make([]*channel, 0, pollBatch), make([]*channel, 0, pollBatch)
 	if err := p.growPool(); err != nil {

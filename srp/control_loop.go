@@ -68,7 +68,7 @@ func (t *Target) handle(e Event) {
 	case EventQueueFailed:
 		t.queueFailed(e)
 	case EventConnect:
-		t.login(e.Conn)
+		t.loginOrPark(e.Conn)
 	case EventDisconnected:
 		if c != nil {
 			t.end(c, ending{cause: cmp.Or(e.Err, errHostLeft)})

@@ -58,7 +58,7 @@ func (t *Target) gatherStatus(done func(Status)) {
 
 func (t *Target) controlStatus() Status {
 	status := Status{
-		Memory: int(t.memory.used.Load()), MemoryLimit: t.opts.MemoryLimit,
+		Memory: int(t.memory.limit - t.memory.free()), MemoryLimit: t.opts.MemoryLimit,
 		Logins: t.history.logins, Refused: maps.Clone(t.history.refused),
 	}
 	for _, cause := range causes {

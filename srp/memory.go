@@ -10,8 +10,11 @@ import (
 // memoryBudget holds all registered memory to one limit. Any goroutine may use it.
 type memoryBudget struct {
 	limit int64
-	used  atomic.Int64
+	used  atomic.Int64 // by buffers
+	lent  atomic.Int64 // by RAM disks, which give it back when it is needed
 }
+
+func (b *memoryBudget) free() int64 { return b.limit - b.used.Load() - b.lent.Load() }
 
 // memory is a whole registered region.
 type memory struct {
@@ -27,7 +30,7 @@ type window struct {
 }
 
 func (b *memoryBudget) register(d Device, size int, access Access) (memory, error) {
-	if b.used.Add(int64(size)) > b.limit {
+	if b.used.Add(int64(size))+b.lent.Load() > b.limit {
 		b.used.Add(-int64(size))
 		return memory{}, fmt.Errorf("all %d MiB of buffer memory are in use; raise memory_limit", b.limit>>20)
 	}
@@ -36,7 +39,11 @@ func (b *memoryBudget) register(d Device, size int, access Access) (memory, erro
 		b.used.Add(-int64(size))
 		return memory{}, err
 	}
-	return memory{region: region, window: window{bytes: region.Bytes()[:size], addr: region.Addr(), key: region.LocalKey()}}, nil
+	return memoryOf(region, size), nil
+}
+
+func memoryOf(region Region, size int) memory {
+	return memory{region: region, window: window{bytes: region.Bytes()[:size], addr: region.Addr(), key: region.LocalKey()}}
 }
 
 func (b *memoryBudget) release(all ...memory) {

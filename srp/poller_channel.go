@@ -32,6 +32,7 @@ type channel struct {
 
 	commands int // between adopt and dispose
 	tags     tagSet
+	recall   recallWatch
 
 	stopped   bool
 	flushed   bool // the control loop knows that the send queue is empty

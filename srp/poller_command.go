@@ -29,7 +29,9 @@ type command struct {
 	size, out int // of the buffer, and of the data-out in it, as Acquire was asked
 	tableSize int // of an indirect table to fetch, which goes behind the data in the buffer
 	run       pages.Run
-	buffer    window
+	buffer    window // has no bytes while it lies in a loan
+	loan      *loan
+	recalls   int // 0, or 1 more than the checks since its loan was recalled
 
 	transfer transfer
 	table    [wire.DescriptorSize]byte // room for a list of one descriptor: that of the indirect table
@@ -258,6 +260,9 @@ func (c *command) dispose() {
 		c.task.EndSince(c.early)
 	}
 	p := ch.poller
+	if c.loan != nil {
+		p.endLoan(c)
+	}
 	p.freeBuffer(c)
 	c.channel = nil
 	p.spare = append(p.spare, c)

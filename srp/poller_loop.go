@@ -16,12 +16,14 @@ type poller struct {
 	// These do not change after newPoller. Any goroutine may post mail.
 	target *Target // only for its options, mailbox and memory budget
 	device Device
+	home   *device // only for use in mail to the control loop
 	waiter Waiter
 	mail   fifo.Calls
 
 	// The rest belongs to the poller's thread, until it has finished.
-	lane *scsi.Lane
-	pool pool
+	lane  *scsi.Lane
+	pool  pool
+	loans loans
 
 	queueSets []*queueSet
 	channels  []*channel
@@ -210,6 +212,7 @@ func (p *poller) tell(f func(*Target)) { p.target.mail.Post(func() { f(p.target)
 func (p *poller) patrol(open []*channel) {
 	p.setPoolLimit(p.target.poolLimit())
 	p.pool.freed = true
+	p.returnIdleLoans()
 	p.disarm() // Arm again, in case a kernel that was out of memory dropped a notification.
 	for _, ch := range open {
 		ch.patrol()

@@ -14,6 +14,9 @@ const (
 	// readsPerDepth is how many READs are queued for each that may be on the wire:
 	// enough to keep the adapter busy, yet few enough not to hold up responses.
 	readsPerDepth = 8
+
+	// A long batch asks for a completion after each progressBytes, so that a slow host does not look dead.
+	progressBytes = 1 << 20
 )
 
 // tally counts what a channel has posted, modulo 2^16. Each work request carries
@@ -140,7 +143,11 @@ func (ch *channel) post() {
 	}
 	for !ch.toRespond.Empty() && ch.batchResponse(ch.toRespond.Front()) {
 		c := ch.toRespond.Pop()
+		before := ch.unsignalled.bytes
 		ch.unsignalled.add(c, ch.poller.lane.Now())
+		if ch.unsignalled.bytes/progressBytes != before/progressBytes {
+			ch.poller.batch[len(ch.poller.batch)-1].Signaled = true
+		}
 		ch.await(c)
 	}
 	for !ch.toFetch.Empty() && ch.batchFetch(ch.toFetch.Front()) {

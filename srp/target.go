@@ -68,7 +68,8 @@ type Target struct {
 	changes     []*policyChange // oldest first
 	nexuses     nexusSet
 	connections map[Conn]*connection
-	channels    int // connections that are not ending
+	parked      []Conn // logins that wait for the memory of RAM disks
+	channels    int    // connections that are not ending
 	lastSerial  uint64
 	patrolling  bool
 	peers       peerLimits

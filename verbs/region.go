@@ -21,8 +21,9 @@ const (
 
 // Region is registered memory outside the Go heap.
 type Region struct {
-	bytes []byte
-	mr    *C.struct_ibv_mr
+	bytes  []byte
+	mr     *C.struct_ibv_mr
+	mapped bool // by Register
 }
 
 // Register maps size bytes, zeroed and page-aligned, and registers them. It is
@@ -43,6 +44,18 @@ func (d *Device) Register(size int, access Access) (*Region, error) {
 		_ = unix.Munmap(bytes)
 		return nil, d.pinError(what, err)
 	}
+	return &Region{bytes: bytes, mr: mr, mapped: true}, nil
+}
+
+// RegisterInPlace registers the caller's memory, and gives peers no right to it. The memory
+// must lie outside the Go heap, be kept from child processes with MADV_DONTFORK, and
+// keep its pages until Close. It is safe for concurrent use.
+func (d *Device) RegisterInPlace(bytes []byte) (*Region, error) {
+	// Without the right to write, the kernel could pin a shared page that the next write replaces.
+	mr, err := C.glue_register(d.pd, unsafe.Pointer(&bytes[0]), C.size_t(len(bytes)), C.IBV_ACCESS_LOCAL_WRITE)
+	if mr == nil {
+		return nil, d.pinError(fmt.Sprintf("register %d KiB", (len(bytes)+1023)>>10), err)
+	}
 	return &Region{bytes: bytes, mr: mr}, nil
 }
 
@@ -58,13 +71,15 @@ func (r *Region) LocalKey() uint32 { return uint32(r.mr.lkey) }
 // RemoteKey names the region in a peer's work requests.
 func (r *Region) RemoteKey() uint32 { return uint32(r.mr.rkey) }
 
-// Close deregisters and unmaps the memory.
+// Close deregisters the memory, and unmaps it if Register mapped it.
 func (r *Region) Close() {
 	if r.mr == nil {
 		return
 	}
 	// Should this fail, the kernel keeps the pages pinned, and so out of other use.
 	C.ibv_dereg_mr(r.mr)
-	_ = unix.Munmap(r.bytes)
+	if r.mapped {
+		_ = unix.Munmap(r.bytes)
+	}
 	r.mr, r.bytes = nil, nil
 }

@@ -125,6 +125,15 @@ func (d *device) Register(size int, access srp.Access) (srp.Region, error) {
 	return region{r}, nil
 }
 
+// RegisterInPlace lets the target send from a RAM disk's memory.
+func (d *device) RegisterInPlace(bytes []byte) (srp.Region, error) {
+	r, err := d.verbs.RegisterInPlace(bytes)
+	if err != nil {
+		return nil, err
+	}
+	return region{r}, nil
+}
+
 func rights(access srp.Access, iwarp bool) verbs.Access {
 	switch {
 	case access == srp.AccessRemote:

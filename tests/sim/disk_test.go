@@ -77,11 +77,12 @@ func (w *world) addDisk() {
 		data: make([]byte, d.capacity*sectorSize), sectors: d.capacity, logicalBlock: pick(w, sectorSize, d.blockSize()),
 		features: backing.CanDiscard | backing.DiscardZeroes | pick(w, 0, backing.CanCopy), declines: w.declineCopy,
 	}
+	w.maybeLend(d)
 	d.sizes = []size{{sectors: d.capacity}}
 	d.store = faultstore.New(&d.medium, w.seed)
 	d.config = scsi.DiskConfig{
 		Identity: scsi.Identity{Serial: fmt.Sprint("disk", d.index), NAA: []byte{0: 0x30, 7: byte(d.index)}},
-		Store:    d.store, BlockSize: d.blockSize(), Writeback: w.oneIn(2),
+		Store:    d.served(), BlockSize: d.blockSize(), Writeback: w.oneIn(2),
 	}
 	if !w.oneIn(4) {
 		d.file = &stateFile{asked: make(chan []byte), result: make(chan error)}

@@ -19,6 +19,7 @@ func (w *world) finish() {
 	w.shutDown()
 	for _, d := range w.disks {
 		w.checkHostsWereTold(d)
+		w.checkUnpinned(d)
 		w.must(d.store.Close())
 	}
 }
@@ -66,9 +67,9 @@ func (w *world) drain() {
 
 // settle also outlasts the timeouts of a teardown, though not the patrol, which would hide a lost wake-up.
 func (w *world) settle() {
-	for range 3 {
+	for range 10 {
 		w.drain()
-		w.clock += 500 * time.Millisecond
+		w.clock += 250 * time.Millisecond
 	}
 	w.drain()
 }
@@ -143,7 +144,7 @@ func (w *world) readBack() {
 	h := pick(w, w.hosts...)
 	h.allowed, h.machine = true, w.fabric.NewHost(h.config)
 	for _, d := range w.disks {
-		h.rights[d.index].mapped, d.config.Store = true, d.store
+		h.rights[d.index].mapped, d.config.Store = true, d.served()
 		w.setSize(d, d.capacity)
 		w.configure(d, false)
 		w.clearReservations(d)

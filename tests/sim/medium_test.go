@@ -18,6 +18,7 @@ type medium struct {
 	logicalBlock int
 	features     backing.Features
 	declines     func() bool // a copy
+	lent         *lentMemory // nil unless READs may be sent from it
 }
 
 func (m *medium) Info() backing.Info {

@@ -95,7 +95,7 @@ func (w *world) changeDisk() {
 	flushes := false
 	switch c := &d.config; {
 	case c.Store == nil || c.ReadOnly:
-		c.Store, c.ReadOnly = d.store, false
+		c.Store, c.ReadOnly = d.served(), false
 	case w.oneIn(3):
 		c.Store = nil
 	case w.oneIn(2):
@@ -124,6 +124,9 @@ func (w *world) trackDisk(d *disk, done bool) {
 	w.track(&d.closed, d.config.Store == nil, done)
 	w.track(&d.noWrites, d.config.Store == nil || d.config.ReadOnly, done)
 	w.track(&d.writesThrough, !d.config.Writeback, done)
+	if d.closed != 0 && w.isSent(d, extent{0, d.capacity}) {
+		w.fail(checkFence, "the store of disk %d was given back while a READ is being sent from it", d.index)
+	}
 	if done {
 		w.endOldSize(d)
 	}

@@ -83,6 +83,9 @@ func (w *world) kill() {
 			}
 		}
 		d.file.abandon()
+		if d.medium.lent != nil {
+			d.medium.lent.pins = 0 // They end with the process.
+		}
 	}
 	for _, c := range w.channels {
 		c.markDead(w.step)

@@ -125,6 +125,9 @@ func (w *world) landed(d *disk, r *backing.Request) {
 
 func (w *world) checkSwap(cmd *command) {
 	w.note(evSwapped, cmd.id, cmd)
+	if w.isSent(cmd.disk, cmd.extent) {
+		w.fail(checkAtomic, "%s landed on blocks that a READ is being sent from", cmd)
+	}
 	for i, expected := range cmd.compare {
 		if found := cmd.disk.now(cmd.first + i); found != expected && cmd.disk.lastCut < cmd.sent {
 			w.fail(checkAtomic, "%s expected %v, and landed on %v", cmd, expected, found)

@@ -94,6 +94,7 @@ var (
 	evSwapped     = expected("write: COMPARE AND WRITE landed")
 	evOrdered     = expected("write: ORDERED landed")
 	evReserved    = expected("write: landed under a reservation")
+	evLent        = expected("store: memory lent to an adapter")
 	evStoreError  = expected("store: request failed")
 	evPowerCut    = expected("store: power cut")
 	evRolledBack  = expected("store: block lost in a power cut")

@@ -19,6 +19,7 @@ type Memory struct {
 	mapping   []byte   // data, then mapped
 	data      []byte   // a page whose bit in mapped is clear reads as zeros
 	mapped    []uint64 // one bit per page, accessed atomically
+	pins      pins
 }
 
 // New returns size bytes that read as zeros.
@@ -30,6 +31,11 @@ func New(size int64) (*Memory, error) {
 	if err != nil {
 		return nil, err
 	}
+	// After a fork, copy-on-write could leave an adapter with the child's pages.
+	if err := unix.Madvise(mapping, unix.MADV_DONTFORK); err != nil {
+		_ = unix.Munmap(mapping)
+		return nil, err
+	}
 	// The advice only keeps hosts' data out of core dumps, so a refusal is harmless.
 	_ = unix.Madvise(mapping, unix.MADV_DONTDUMP)
 	return &Memory{
@@ -39,13 +45,6 @@ func New(size int64) (*Memory, error) {
 		data:      mapping[:dataSize],
 		mapped:    sys.Words(mapping[dataSize:]),
 	}, nil
-}
-
-// Free gives the memory back. Nothing may use it from then on.
-func (m *Memory) Free() error {
-	mapping := m.mapping
-	m.mapping, m.data, m.mapped = nil, nil, nil
-	return unix.Munmap(mapping)
 }
 
 // Read fills data from offset.
@@ -65,7 +64,7 @@ func (m *Memory) Write(offset int64, data []byte) {
 	m.mark(offset, offset+int64(len(data)), true)
 }
 
-// Discard zeroes a range, and frees the pages that it covers whole.
+// Discard zeroes a range, and frees the pages that it covers whole, unless they are pinned.
 func (m *Memory) Discard(start, end int64) {
 	if end == m.size {
 		end = int64(len(m.data))
@@ -78,9 +77,7 @@ func (m *Memory) Discard(start, end int64) {
 		return
 	}
 	m.mark(first, last, false)
-	if unix.Madvise(m.data[first:last], unix.MADV_DONTNEED) != nil {
-		clear(m.data[first:last]) // locked pages cannot be dropped
-	}
+	m.drop(span{first, last})
 }
 
 func (m *Memory) clearWithinPage(start, end int64) {

@@ -1,8 +1,8 @@
 package ram
 
 import (
-	"bytes"
 	"os"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -10,6 +10,18 @@ import (
 
 	"github.com/srptd/srptd/backing/internal/sys"
 )
+
+func residentPages(t *testing.T, m *Memory) (resident []bool) {
+	t.Helper()
+	state := make([]byte, len(m.data)>>m.pageShift)
+	if _, _, errno := unix.Syscall(unix.SYS_MINCORE, sys.Address(m.data), uintptr(len(m.data)), uintptr(unsafe.Pointer(&state[0]))); errno != 0 {
+		t.Fatal(errno)
+	}
+	for _, bits := range state {
+		resident = append(resident, bits&1 != 0)
+	}
+	return resident
+}
 
 func TestDiscardGivesPagesBack(t *testing.T) {
 	const pages = 8
@@ -21,11 +33,7 @@ func TestDiscardGivesPagesBack(t *testing.T) {
 	defer func() { _ = m.Free() }()
 	wantResident := func(want int) {
 		t.Helper()
-		var state [pages]byte
-		if _, _, errno := unix.Syscall(unix.SYS_MINCORE, sys.Address(m.data), uintptr(size), uintptr(unsafe.Pointer(&state))); errno != 0 {
-			t.Fatal(errno)
-		}
-		if n := bytes.Count(state[:], []byte{1}); n != want {
+		if n := len(slices.DeleteFunc(residentPages(t, m), func(resident bool) bool { return !resident })); n != want {
 			t.Errorf("%d pages are resident, want %d", n, want)
 		}
 	}

@@ -2,6 +2,7 @@ package memfabric
 
 import (
 	"fmt"
+	"reflect"
 	"syscall"
 
 	"github.com/srptd/srptd/srp"
@@ -82,6 +83,15 @@ type region struct {
 
 // Register implements srp.Device.
 func (d *Device) Register(size int, access srp.Access) (srp.Region, error) {
+	return d.register(nil, size, access)
+}
+
+// RegisterInPlace registers memory that stays the caller's, and that no peer can address.
+func (d *Device) RegisterInPlace(bytes []byte) (srp.Region, error) {
+	return d.register(bytes, len(bytes), srp.AccessMessages)
+}
+
+func (d *Device) register(bytes []byte, size int, access srp.Access) (srp.Region, error) {
 	d.f.mu.Lock()
 	defer d.f.unlock()
 	if err := d.usable(); err != nil {
@@ -93,8 +103,11 @@ func (d *Device) Register(size int, access srp.Access) (srp.Region, error) {
 	if d.memoryLimit >= 0 && size > d.memoryLimit-d.usage.Bytes {
 		return nil, fmt.Errorf("register %d bytes: %w", size, syscall.ENOMEM)
 	}
-	room := d.f.arena.take(size)
-	r := &region{d: d, room: room, bytes: room[:size:size], addr: d.nextAddr, access: access}
+	r := &region{d: d, bytes: bytes, addr: d.nextAddr, access: access}
+	if bytes == nil {
+		r.room = d.f.arena.take(size)
+		r.bytes = r.room[:size:size]
+	}
 	d.nextAddr += uint64(size/pageSize+2) * pageSize
 	r.local = d.keys.add(grant{region: r, length: uint64(size)})
 	r.remote = d.keys.add(grant{region: r, length: uint64(size), remote: true})
@@ -142,7 +155,30 @@ func (r *region) Close() {
 	d.keys.drop(r.remote)
 	d.usage.Regions--
 	d.usage.Bytes -= len(r.bytes)
-	d.f.arena.give(r.room)
+	if r.room != nil {
+		d.f.arena.give(r.room)
+	}
+}
+
+// WillTouch reports whether any work that is posted and may yet be carried out points into memory.
+func (f *Fabric) WillTouch(memory []byte) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, d := range f.devices {
+		for _, q := range d.qps {
+			for i := 0; q != nil && q.state != qpFailed && i < q.waiting.len(); i++ {
+				if overlap(q.waiting.at(i).bytes, memory) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+func overlap(a, b []byte) bool {
+	startA, startB := reflect.ValueOf(a).Pointer(), reflect.ValueOf(b).Pointer()
+	return max(startA, startB) < min(startA+uintptr(len(a)), startB+uintptr(len(b)))
 }
 
 // pinned is the local memory of a posted request.

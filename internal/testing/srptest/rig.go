@@ -42,6 +42,8 @@ var TargetID = wire.NewPortID(0x1d, 0x0002c90300a1b2c3)
 // Config adjusts a rig. The zero value is one disk behind two pollers.
 type Config struct {
 	Disks int
+	// Lend lets READs be sent straight from the stores' memory, past their faults.
+	Lend bool
 	// Options, if set, may change the target's options.
 	Options func(*srp.Options)
 	// Policy admits anyone to all the disks, unless it has Hosts.
@@ -81,7 +83,7 @@ func Run(t *testing.T, model memfabric.Model, cfg Config, test func(*Rig)) {
 		r := &Rig{T: t, Fabric: memfabric.New(), LUNs: scsi.LUNMap{}}
 		server := scsi.NewServer()
 		for range max(cfg.Disks, 1) {
-			r.addDisk(server)
+			r.addDisk(server, cfg.Lend)
 		}
 		var log *logrus.Logger
 		log, r.log = logtest.NewNullLogger()
@@ -105,12 +107,16 @@ func portID(device srp.GUID, port int) (scsi.PortID, error) {
 	return scsi.PortID(device) + scsi.PortID(port), nil
 }
 
-func (r *Rig) addDisk(server *scsi.Server) {
+func (r *Rig) addDisk(server *scsi.Server, lend bool) {
 	ram, err := backing.NewRAM(DiskSize)
 	r.Must(err)
 	store, name := faultstore.New(ram, 1), fmt.Sprint("disk", len(r.Stores))
+	served := backing.Store(store)
+	if lend {
+		served = faultstore.Lending{Store: store}
+	}
 	disk, err := server.NewDisk(name, scsi.DiskConfig{
-		Identity: scsi.Identity{Vendor: "srptd", Model: "test", Serial: name}, Store: store, BlockSize: BlockSize,
+		Identity: scsi.Identity{Vendor: "srptd", Model: "test", Serial: name}, Store: served, BlockSize: BlockSize,
 	})
 	r.Must(err)
 	r.LUNs[scsi.LUN(len(r.Stores))] = scsi.Mapping{Disk: disk}

@@ -2,6 +2,18 @@ package main
 
 var mutants = []mutant{
 	{
+		name: "a READ in place leaves the store before it is sent", checker: "atomic",
+		file: "scsi/task.go", old: "if t.borrower == nil {", new: "if true {",
+	},
+	{
+		name: "a dead host keeps a RAM disk's blocks", command: "test ./srp -run TestDeadHostHoldsNoChunkForLong", says: "FAIL: TestDeadHost",
+		file: "scsi/lend.go", old: "t.borrower.Recall()", new: "",
+	},
+	{
+		name: "a RAM disk keeps memory from logins", test: "TestRAMDiskCostsNoLoginItsCredits",
+		file: "srp/control_loans.go", old: "len(t.parked) > 0 || t.recallIfShort()", new: "false",
+	},
+	{
 		name: "no read-depth clamp", checker: "login",
 		file: "srp/control_login.go", old: "clampDepths(c.request.Asked, allowed)", new: "c.request.Asked",
 	},
