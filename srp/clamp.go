@@ -14,5 +14,15 @@ func clampDepths(asked, allowed Depths) Depths {
 	}
 }
 
+// askedDepths gives the depths that a request asks for. On iWARP, irdma, erdma and cxgb4 may report
+// their own limits in place of the peer's. The only initiator there is Linux, which allows 4 READs,
+// and whose adapter may itself make one to end the handshake.
+func askedDepths(request ConnRequest) Depths {
+	if request.Link == IWARP {
+		return clampDepths(request.Asked, Depths{Incoming: 1, Outgoing: 4})
+	}
+	return request.Asked
+}
+
 // String returns "incoming/outgoing".
 func (d Depths) String() string { return fmt.Sprintf("%d/%d", d.Incoming, d.Outgoing) }

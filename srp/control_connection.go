@@ -40,7 +40,7 @@ type connection struct {
 	state       connState
 	accepted    bool
 	flushed     bool // the send queue of the stopped channel is empty
-	lastReceive bool // the queue pair takes no more buffers from the SRQ
+	lastReceive bool // the queue pair takes no more buffers from the SRQ, or its own have all completed
 	overdue     bool // the wait of this state has timed out
 }
 
@@ -189,22 +189,36 @@ func (t *Target) advance(c *connection) {
 		c.conn.Disconnect()
 		t.enter(c, connDraining, drainWait)
 	}
-	if c.state == connDraining && (c.overdue || c.flushed && (c.lastReceive || c.queues.srq == nil)) {
+	if c.state == connDraining && (c.overdue || c.flushed && c.lastReceive) {
 		c.state = connSweeping
-		p := c.pollerRecord.poller
-		p.mail.Post(func() {
-			// Destroying the queue pair would discard its completions.
-			p.sweep(c.queues)
-			t.mail.Post(func() { t.destroy(c) })
-		})
+		t.sweepAndDestroy(c)
 	}
+}
+
+// receivesEnded is the word that no receive of a stopped channel is still to complete.
+func (t *Target) receivesEnded(c *connection) {
+	c.lastReceive = true
+	t.advance(c)
+}
+
+// sweepAndDestroy has the poller empty the completion queue first. Destroying a queue pair
+// discards its completions or, with qedr, leaves them pointing at freed memory.
+func (t *Target) sweepAndDestroy(c *connection) {
+	p, next := c.pollerRecord.poller, t.destroy
+	p.mail.Post(func() {
+		p.sweep(c.queues)
+		if guard := c.queues.guard; guard != nil && guard.skipped {
+			next = t.sweepAndDestroy
+		}
+		t.mail.Post(func() { next(c) })
+	})
 }
 
 func (t *Target) destroy(c *connection) {
 	c.state = connDestroyed
-	c.conn.Close()
+	c.queues.withoutPolling(c.conn.Close)
 	delete(t.connections, c.conn)
-	c.pollerRecord.poller.mail.Post(c.channel.abandon)
+	c.pollerRecord.poller.mail.Post(c.channel.abandon) // This also wakes the poller for what it could not poll meanwhile.
 }
 
 // released is the poller's word that nothing of the channel remains. If it was

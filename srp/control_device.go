@@ -70,7 +70,7 @@ func (t *Target) closeIfDrained(d *device) {
 func (t *Target) queueFailed(e Event) {
 	for r := range t.pollers {
 		for _, s := range r.queueSets {
-			if e.CQ != nil && s.cq == e.CQ || e.SRQ != nil && s.srq == e.SRQ {
+			if e.CQ != nil && s.adapterCQ == e.CQ || e.SRQ != nil && s.srq == e.SRQ {
 				t.queueSetFailed(s, explain("a queue of the adapter failed", e.Err))
 			}
 		}

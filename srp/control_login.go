@@ -35,6 +35,7 @@ var errReplaced = errors.New("a new login replaced it")
 func (t *Target) login(conn Conn) {
 	t.lastSerial++
 	c := &connection{conn: conn, request: conn.Request(), serial: t.lastSerial}
+	c.request.Asked = askedDepths(c.request)
 	host, why := t.vet(c)
 	if why == nil {
 		why = t.admit(c, host)

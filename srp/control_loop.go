@@ -47,9 +47,9 @@ func (t *Target) after(delay time.Duration, f func()) { t.timers.add(t.opts.Cloc
 func (t *Target) now() time.Time { return t.epoch.Add(t.opts.Clock()) }
 
 var (
-	errHostLeft = errors.New("the host disconnected")
-	errPortDown = errors.New("the port went down")
-	errShutdown = errors.New("the target is stopping")
+	errHostLeft    = errors.New("the host disconnected")
+	errReaddressed = errors.New("the port has a new address")
+	errShutdown    = errors.New("the target is stopping")
 )
 
 func (t *Target) handle(e Event) {
@@ -61,8 +61,8 @@ func (t *Target) handle(e Event) {
 		if d := t.deviceOf(e.Device); d != nil {
 			t.closeDevice(d, ending{cause: explain("the device was lost", e.Err)})
 		}
-	case EventPortDown:
-		t.endAll(ending{cause: errPortDown}, func(c *connection) bool {
+	case EventPortReaddressed:
+		t.endAll(ending{cause: errReaddressed}, func(c *connection) bool {
 			return c.request.Device == e.Device && c.request.Port == e.Port
 		})
 	case EventQueueFailed:
@@ -75,9 +75,9 @@ func (t *Target) handle(e Event) {
 		}
 	case EventLastReceive:
 		if c != nil {
-			c.lastReceive = true
-			t.advance(c)
+			t.receivesEnded(c)
 		}
+	case EventPortDown: // The adapter fails the work of a channel if the link stays down, and the patrol sees that there is some.
 	case EventEstablished, EventRejected: // The queue pair is ready before the accept.
 	}
 }

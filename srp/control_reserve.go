@@ -27,7 +27,7 @@ var (
 func (t *Target) newQueueSet(r *pollerRecord) (*queueSet, error) {
 	s, info, p := &queueSet{}, r.device.info, r.poller
 	entries, err := halving(min(maxCQEntries, info.MaxCQ), 4*minBuffers, func(n int) (err error) {
-		s.cq, err = p.waiter.NewCQ(n)
+		s.adapterCQ, err = p.waiter.NewCQ(n)
 		return err
 	})
 	if err != nil {
@@ -45,6 +45,11 @@ func (t *Target) newQueueSet(r *pollerRecord) (*queueSet, error) {
 		} else {
 			s.srq = nil // Each queue pair gets its own receive queue instead.
 		}
+	}
+	s.cq = s.adapterCQ
+	if s.srq == nil {
+		s.guard = &guardedCQ{CQ: s.adapterCQ}
+		s.cq = s.guard
 	}
 	r.queueSets = append(r.queueSets, s)
 	p.mail.Post(func() { p.addQueues(s) })
@@ -121,7 +126,7 @@ func (t *Target) equip(c *connection) error {
 	}
 	var qp QP
 	sends, err = halving(sends, minSendQueue, func(n int) (err error) {
-		cfg := QPConfig{CQ: s.cq, SRQ: s.srq, Sends: n, Depths: c.depths}
+		cfg := QPConfig{CQ: s.adapterCQ, SRQ: s.srq, Sends: n, Depths: c.depths}
 		if s.srq == nil {
 			cfg.Receives = c.credits + spareBuffers
 		}

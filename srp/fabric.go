@@ -263,7 +263,8 @@ const (
 	// EventDeviceLost (Device, Err) follows a fatal error or a removal. A device
 	// that returns is a new Device.
 	EventDeviceLost
-	// EventPortDown (Device, Port) ends the connections of a port.
+	// EventPortDown (Device, Port) says that a port has lost its link. Its connections
+	// stay, since adapters ride out a short loss and fail the work that meets a long one.
 	EventPortDown
 	// EventQueueFailed (CQ or SRQ, Err) ends the connections that use the queue.
 	EventQueueFailed
@@ -280,6 +281,9 @@ const (
 	// EventLastReceive (Conn) says that a failed queue pair will take no more
 	// buffers from its SRQ. Some devices never send it, and some repeat it.
 	EventLastReceive
+	// EventPortReaddressed (Device, Port) ends the connections of a port, whose
+	// peers cannot follow it to its new address.
+	EventPortReaddressed
 )
 
 // Event is news from a fabric. Events may still arrive for what has been closed.

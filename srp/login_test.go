@@ -116,7 +116,11 @@ func TestReadDepthsAreClamped(t *testing.T) {
 		host := r.Fabric.NewHost(memfabric.HostConfig{Native: r.Device.Model().Link == srp.InfiniBand})
 		c := r.Login(host, windows)
 		most := r.Device.Model().Depth
-		if got, want := c.Grant().Depths, (srp.Depths{Incoming: min(16, most), Outgoing: min(15, most)}); got != want {
+		want := srp.Depths{Incoming: min(16, most), Outgoing: min(15, most)}
+		if r.Device.Model().Link == srp.IWARP {
+			want = srp.Depths{Incoming: 4, Outgoing: 1} // No driver there is trusted for more than Linux asks.
+		}
+		if got := c.Grant().Depths; got != want {
 			r.Errorf("the reply says %v, want %v", got, want)
 		}
 		wantWorking(r, c)

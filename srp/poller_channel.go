@@ -30,7 +30,8 @@ type channel struct {
 	credits int // the host's, as far as we have told it
 	owed    int // reposted, and to be returned by the next response
 
-	commands int // between adopt and dispose
+	receives uint64 // completed so far
+	commands int    // between adopt and dispose
 	tags     tagSet
 	recall   recallWatch
 
@@ -62,6 +63,7 @@ func (p *poller) attach(ch *channel, nexus *scsi.Nexus) {
 // received handles the completion of a receive buffer.
 func (ch *channel) received(index int, done *Completion) {
 	ch.active = true
+	ch.receives++
 	if done.Status != WorkOK {
 		ch.stop(workFailed(done.Status))
 	}
@@ -73,6 +75,14 @@ func (ch *channel) received(index int, done *Completion) {
 		ch.stop(*fault)
 	}
 	ch.recycle(index)
+	ch.reportReceivesEnded()
+}
+
+// reportReceivesEnded tells the control loop when all that a stopped channel posted to a receive queue of its own has completed.
+func (ch *channel) reportReceivesEnded() {
+	if r := ch.receiver; r != ch.queues.receiver && ch.receives == r.posts-uint64(len(r.batch)) {
+		ch.poller.tell(func(t *Target) { t.receivesEnded(ch.owner) })
+	}
 }
 
 // recycle gives a receive buffer back, unless its queue ends with the channel.
@@ -145,6 +155,7 @@ func (ch *channel) stop(how ending) {
 	ch.nudge()
 	ch.poller.tell(func(t *Target) { t.stopped(ch.owner, how) })
 	ch.reportFlushed()
+	ch.reportReceivesEnded()
 }
 
 // reportFlushed tells the control loop, once, when a stopped channel has no work left in the adapter.

@@ -35,6 +35,7 @@ func TestEveryEndingDrains(t *testing.T) {
 			r.Target.Disconnect(func(string, srp.Peer) bool { return true }, func(int) {})
 		},
 		"port down":   func(r *rig, _ *memfabric.Host, _ *session) { r.Device.SetPort(1, false) },
+		"new address": func(r *rig, _ *memfabric.Host, _ *session) { r.Device.Readdress(1) },
 		"CQ error":    func(r *rig, _ *memfabric.Host, _ *session) { r.Device.FailCQ(0) },
 		"SRQ error":   func(r *rig, _ *memfabric.Host, _ *session) { _ = r.Device.FailSRQ(0) || r.Device.FailCQ(0) },
 		"device lost": func(r *rig, _ *memfabric.Host, _ *session) { r.Device.Lose() },
@@ -96,15 +97,14 @@ func TestLostDeviceLeavesTheOthersAndReturns(t *testing.T) {
 	})
 }
 
-func TestPortDownLeavesTheOtherPort(t *testing.T) {
+func TestReaddressedPortLeavesTheOtherPort(t *testing.T) {
 	srptest.Run(t, memfabric.Mthca(), onePoller, func(r *rig) {
 		host := r.NewHost()
 		first, second := r.Login(host, options{}), r.LoginVia(host.Dialer(r.Device, 2), options{})
-		r.Device.SetPort(1, false)
+		r.Device.Readdress(1)
 		wantChannels(r, 1)
 		wantBroken(r, first)
 		wantWorking(r, second)
-		r.Device.SetPort(1, true)
 		wantWorking(r, r.Login(host, options{}))
 	})
 }

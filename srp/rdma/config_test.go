@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	logtest "github.com/sirupsen/logrus/hooks/test"
 	"pgregory.net/rapid"
 
 	"github.com/srptd/srptd/srp"
@@ -133,6 +134,29 @@ func TestReaddressed(t *testing.T) {
 		c.change(&before, &now)
 		if readdressed(before, now) != c.want {
 			t.Errorf("%s: want %v", name, c.want)
+		}
+	}
+}
+
+func TestPortThatReturnsWithAnotherLID(t *testing.T) {
+	var events []srp.EventKind
+	log, _ := logtest.NewNullLogger()
+	f := &Fabric{log: log}
+	a := &adapter{device: &device{deliver: func(e srp.Event) { events = append(events, e.Kind) }}, lastActive: map[int]Port{}}
+	for i, c := range []struct {
+		state verbs.PortState
+		lid   uint16
+		want  []srp.EventKind
+	}{
+		{verbs.PortActive, 4, nil}, {verbs.PortDown, 0, nil}, {verbs.PortInit, 0, nil}, {verbs.PortActive, 4, nil},
+		{verbs.PortDown, 4, nil}, {verbs.PortActive, 5, []srp.EventKind{srp.EventPortReaddressed}}, {verbs.PortActive, 5, nil},
+	} {
+		ports := []Port{{Number: 1, Link: srp.InfiniBand, State: c.state, LID: c.lid}}
+		events = nil
+		f.comparePorts(a, ports)
+		a.ports = ports
+		if !slices.Equal(events, c.want) {
+			t.Errorf("step %d: events %v, want %v", i, events, c.want)
 		}
 	}
 }

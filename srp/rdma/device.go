@@ -54,15 +54,11 @@ func (d *device) onEvent(event verbs.Event) {
 	case verbs.EventFailed:
 		d.lose(event.Err)
 	case verbs.EventPortDown:
-		d.portDown(event.Port)
+		d.deliver(srp.Event{Kind: srp.EventPortDown, Device: d, Port: event.Port})
 		d.changed()
 	default:
 		d.changed()
 	}
-}
-
-func (d *device) portDown(port int) {
-	d.deliver(srp.Event{Kind: srp.EventPortDown, Device: d, Port: port})
 }
 
 func (d *device) lose(err error) {

@@ -27,6 +27,8 @@ type adapter struct {
 	*device
 	opened time.Time
 	ports  []Port
+	// lastActive has each port, by number, as it was when last seen active.
+	lastActive map[int]Port
 }
 
 func (f *Fabric) scan() {
@@ -125,7 +127,7 @@ func (f *Fabric) addLocked(id verbs.Identity) error {
 	if err != nil {
 		return err
 	}
-	f.adapters = append(f.adapters, &adapter{device: d, opened: time.Now()})
+	f.adapters = append(f.adapters, &adapter{device: d, opened: time.Now(), lastActive: map[int]Port{}})
 	f.deliver(srp.Event{Kind: srp.EventDeviceAdded, Device: d})
 	close(d.announced)
 	return nil
@@ -215,13 +217,15 @@ func (f *Fabric) comparePorts(a *adapter, ports []Port) {
 	for _, now := range ports {
 		before, known := a.lastSeen(now.Number)
 		log := f.log.WithFields(logrus.Fields{"device": now.Device.Name, "port": now.Number})
-		switch {
-		case !known:
-		case readdressed(before, now):
-			log.WithFields(logrus.Fields{"lid": now.LID, "gid": netip.AddrFrom16(now.GID)}).Warn("port has a new address")
-			a.portDown(now.Number)
-		case before.State != now.State:
+		if known && before.State != now.State {
 			log.Infof("port is %s", now.State)
+		}
+		if readdressed(a.lastActive[now.Number], now) {
+			log.WithFields(logrus.Fields{"lid": now.LID, "gid": netip.AddrFrom16(now.GID)}).Warn("port has a new address")
+			a.deliver(srp.Event{Kind: srp.EventPortReaddressed, Device: a.device, Port: now.Number})
+		}
+		if now.State == verbs.PortActive {
+			a.lastActive[now.Number] = now
 		}
 	}
 }

@@ -95,16 +95,16 @@ func TestLinkGoesDownAndUpUnderLoad(t *testing.T) {
 		session := a.login(t, d)
 		lab.Write(t, session.PortFile("fast_io_fail_tmo"), "off")
 		lab.Write(t, session.PortFile("reconnect_delay"), "1")
-		held := startLoad(t, session.Disk(t, 0))
+		held, rodeOut := startLoad(t, session.Disk(t, 0)), unbroken(t, d, a.name)
 
 		lab.Run(t, "ip", strings.Fields("link set "+a.link+" "+down)...)
 		awaitOffer(t, d, a.ip, false)
-		lab.Eventually(t, "the port's channels to drain", func() bool { return len(channelsOn(t, d, a.name)) == 0 })
 		wantWorking(t, bystander)
 
 		lab.Run(t, "ip", strings.Fields("link set "+a.link+" "+up)...)
 		awaitOffer(t, d, a.ip, true)
 		held.finish(t)
+		rodeOut()
 		undisturbed()
 	})
 }

@@ -28,9 +28,12 @@ type path struct {
 	host   *Host
 	device *Device
 	port   int
+	stale  bool // The port has another address.
 }
 
-func (p path) open() bool { return !p.host.vanished && !p.device.lost && !p.device.down[p.port] }
+func (p path) open() bool {
+	return !p.stale && !p.host.vanished && !p.device.lost && !p.device.down[p.port]
+}
 
 // endState only rises, perhaps skipping a step.
 type endState uint8
@@ -142,6 +145,7 @@ func (e *end) Close() {
 	defer e.d.f.unlock()
 	if e.d.retire(&e.closed, "a connection") {
 		e.leave()
+		e.qp.linger()
 		e.qp.destroy()
 		e.d.usage.Conns--
 	}
@@ -191,6 +195,9 @@ func (c *conn) Accept(private []byte) error {
 		return c.d.violate("Accept was called before Prepare")
 	}
 	depths, asked := c.qp.depths, c.request.Asked
+	if c.d.model.HidesDepths && c.peer.qp.state != qpDestroyed {
+		asked.Outgoing = c.peer.qp.depths.Incoming // More would overrun the host.
+	}
 	if depths.Incoming > asked.Incoming || depths.Outgoing > asked.Outgoing {
 		return c.d.violate("the accept has read depths %+v, above the %+v asked for", depths, asked)
 	}

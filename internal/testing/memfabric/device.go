@@ -41,6 +41,8 @@ type Device struct {
 	memoryLimit  int // Negative for none.
 	usage        Usage
 
+	duringDestroy func()
+
 	keys     keyTable
 	nextAddr uint64
 	qps      []*qp // By number, less firstQP; nil where free.
@@ -137,7 +139,8 @@ func (d *Device) LimitMemory(bytes int) {
 }
 
 // SetPort takes a port down or brings it back. Nothing crosses a port that is
-// down, not even the news that a connection has ended.
+// down, not even the news that a connection has ended. A pair that posts no work
+// meanwhile is none the worse.
 func (d *Device) SetPort(port int, up bool) {
 	d.f.mu.Lock()
 	defer d.f.unlock()
@@ -146,6 +149,26 @@ func (d *Device) SetPort(port int, up bool) {
 	}
 	d.down[port] = !up
 	d.rouse()
+}
+
+// Readdress gives a port another LID, which the pairs that use it cannot follow. No host is told.
+func (d *Device) Readdress(port int) {
+	d.f.mu.Lock()
+	defer d.f.unlock()
+	d.emit(srp.Event{Kind: srp.EventPortReaddressed, Device: d, Port: port})
+	for _, q := range d.qps {
+		if q != nil && q.end.path.port == port {
+			q.end.path.stale, q.end.peer.path.stale = true, true
+		}
+	}
+	d.rouse()
+}
+
+// DuringDestroy has meanwhile called in the middle of destroying each queue pair. See Model.FragileDestroy.
+func (d *Device) DuringDestroy(meanwhile func()) {
+	d.f.mu.Lock()
+	defer d.f.mu.Unlock()
+	d.duringDestroy = meanwhile
 }
 
 // Lose is a fatal error. The device touches no more memory, and reports nothing

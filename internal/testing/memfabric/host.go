@@ -155,6 +155,9 @@ func (l *link) Connect(private []byte) error {
 		Device: target, Port: l.path.port, Link: target.model.Link, Native: l.Native(),
 		SourceGID: l.GID(), Asked: mirror(l.qp.depths),
 	}
+	if target.model.HidesDepths {
+		request.Asked = target.info.Depths
+	}
 	room := roomRequestNative
 	if !request.Native {
 		room, request.Source = roomRequestIP, l.path.host.cfg.IP

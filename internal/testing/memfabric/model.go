@@ -22,6 +22,11 @@ type Model struct {
 	NotifiesLate bool
 	// ReportsWrites gives every RDMA WRITE a completion, as the fabric does on Soft-iWARP.
 	ReportsWrites bool
+	// HidesDepths puts the adapter's own limit in a connection request, in place of the peer's read depths.
+	HidesDepths bool
+	// FragileDestroy makes it a violation to destroy a pair that has completions unpolled or
+	// still to come, or to poll its completion queue meanwhile. The real driver would crash.
+	FragileDestroy bool
 }
 
 // Generous is a modern InfiniBand adapter.
@@ -61,5 +66,13 @@ func IWARP() Model {
 	return Model{Name: "iwarp", Link: srp.IWARP, Ports: 1, Depth: 128, MaxWork: 32768, MaxCQ: 3276800, ReportsWrites: true}
 }
 
-// Models lists the presets.
+// QuirkyIWARP has the faults of the drivers of real iWARP adapters: irdma's and erdma's
+// read depths, and the ways in which qedr and cxgb4 destroy a queue pair.
+func QuirkyIWARP() Model {
+	model := IWARP()
+	model.Name, model.HidesDepths, model.FragileDestroy = "quirky", true, true
+	return model
+}
+
+// Models lists the presets that every test can use.
 func Models() []Model { return []Model{Generous(), Mthca(), NoSRQ(), SoftRoCE(), IWARP()} }

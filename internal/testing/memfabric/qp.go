@@ -159,6 +159,27 @@ func (q *qp) halt() {
 	}
 }
 
+// linger is the time that a driver takes to destroy the pair, which may be nil.
+func (q *qp) linger() {
+	if q == nil || !q.d.model.FragileDestroy || q.d.lost || q.cq.broken {
+		return
+	}
+	toCome := q.waiting.len() + q.executed.len()
+	if q.srq == nil {
+		toCome += q.receives.buffers.len()
+	}
+	if q.unpolled+toCome > 0 {
+		_ = q.d.violate("a queue pair was destroyed with %d completions unpolled and %d to come", q.unpolled, toCome)
+	}
+	if meanwhile := q.d.duringDestroy; meanwhile != nil {
+		q.cq.destroying = true
+		q.d.f.mu.Unlock()
+		meanwhile()
+		q.d.f.mu.Lock()
+		q.cq.destroying = false
+	}
+}
+
 func (q *qp) destroy() {
 	if q == nil {
 		return

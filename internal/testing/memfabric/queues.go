@@ -25,6 +25,7 @@ type cq struct {
 
 	armed, broken, closed bool
 	owesNotice            bool // See Model.NotifiesLate.
+	destroying            bool // See Model.FragileDestroy.
 }
 
 func (w *waiter) NewCQ(entries int) (srp.CQ, error) {
@@ -83,6 +84,9 @@ func (c *cq) Poll(into []srp.Completion) int {
 	defer c.d.f.mu.Unlock()
 	if !c.open() || c.broken {
 		return 0
+	}
+	if c.destroying {
+		_ = c.d.violate("a completion queue was polled while one of its queue pairs was being destroyed")
 	}
 	n := min(len(into), c.entries.len())
 	for i := range n {
