@@ -20,6 +20,8 @@ import (
 type Channel struct {
 	channel *C.struct_rdma_event_channel
 	file    *os.File
+	// service is the type of service, or 0. It is set before there is an ID.
+	service uint8
 
 	mu  sync.Mutex
 	ids map[*C.struct_rdma_cm_id]*ID
@@ -54,6 +56,10 @@ func OpenChannel() (*Channel, error) {
 	}
 	return c, nil
 }
+
+// SetTypeOfService marks what accepted connections send on RoCE and iWARP, in place of the peer's
+// or the driver's choice. Call it before Listen. On InfiniBand the subnet manager chooses.
+func (c *Channel) SetTypeOfService(service uint8) { c.service = service }
 
 func (c *Channel) watch() error {
 	if err := unix.SetNonblock(int(c.channel.fd), true); err != nil {

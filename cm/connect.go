@@ -62,8 +62,15 @@ func (id *ID) PrepareAccept(qp *verbs.QP, depths Depths) error {
 	if err != nil {
 		return err
 	}
+	service, err := id.roceService(qp.Device())
+	if err != nil {
+		return err
+	}
 	err = id.transition(qp, C.IBV_QPS_RTR, func(attr *C.struct_ibv_qp_attr) {
 		attr.max_dest_rd_atomic, attr.min_rnr_timer = C.uint8_t(depths.Incoming), shortRNRTimer
+		if service != 0 { // The kernel has copied the class of the peer's request.
+			attr.ah_attr.grh.traffic_class = C.uint8_t(service)
+		}
 	})
 	if err != nil {
 		return fmt.Errorf("%w (incoming read depth %d)", err, depths.Incoming)
@@ -75,6 +82,18 @@ func (id *ID) PrepareAccept(qp *verbs.QP, depths Depths) error {
 		return fmt.Errorf("%w (outgoing read depth %d)", err, depths.Outgoing)
 	}
 	return nil
+}
+
+// roceService returns the channel's type of service if the ID is on a RoCE port, and otherwise 0.
+func (id *ID) roceService(device *verbs.Device) (uint8, error) {
+	if id.channel.service == 0 || device.IWARP() {
+		return 0, nil
+	}
+	port, err := device.Port(id.Route().Port)
+	if err != nil || !port.Ethernet {
+		return 0, err
+	}
+	return id.channel.service, nil
 }
 
 // Accept answers a request. The depths must be those given to PrepareAccept.

@@ -77,6 +77,11 @@ func (c *Channel) Listen(addr Address, handle func(Event)) (*ID, error) {
 	}
 	if err == nil {
 		err = id.callListing(func(raw *C.struct_rdma_cm_id) error {
+			if service := C.uint8_t(c.service); service != 0 { // Only iWARP takes it from here; PrepareAccept sets RoCE's.
+				if rc, err := C.rdma_set_option(raw, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_TOS, unsafe.Pointer(&service), 1); rc != 0 {
+					return result(rc, err)
+				}
+			}
 			rc, err := C.rdma_listen(raw, backlog)
 			return result(rc, err)
 		})

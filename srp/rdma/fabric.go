@@ -34,12 +34,15 @@ type Options struct {
 	Deliver func(srp.Event)
 	// Log may be nil.
 	Log logrus.FieldLogger
+	// TypeOfService, unless 0, marks what incoming connections send on RoCE and iWARP.
+	TypeOfService uint8
 }
 
 // Fabric is all the RDMA devices of this host. It is safe for concurrent use.
 type Fabric struct {
 	deliver func(srp.Event)
 	log     logrus.FieldLogger
+	service uint8
 	watcher *watcher
 	changed chan struct{}
 	conns   connSet
@@ -64,7 +67,7 @@ type Fabric struct {
 // It succeeds without any; Err and Listen then say what is missing.
 func Open(opts Options) (*Fabric, error) {
 	f := &Fabric{
-		deliver: opts.Deliver, log: opts.Log,
+		deliver: opts.Deliver, log: opts.Log, service: opts.TypeOfService,
 		changed: make(chan struct{}, 1), listeners: map[cm.Address]*cm.ID{},
 	}
 	if f.deliver == nil {

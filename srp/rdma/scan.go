@@ -73,6 +73,8 @@ func (f *Fabric) surveyLocked() bool {
 		f.channel, err = cm.OpenChannel()
 		if err != nil {
 			f.deviceErr = err
+		} else {
+			f.channel.SetTypeOfService(f.service)
 		}
 	}
 	routes := f.scanAddressesLocked()
