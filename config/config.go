@@ -59,11 +59,16 @@ type Target struct {
 	MemoryLimit Size
 	MaxHosts    int
 	MaxChannels int
+	// ChannelsPerPath is the most channels that a Linux host gets at a first login.
+	ChannelsPerPath int
 	// Credits is the number of commands that one channel may have in flight.
 	Credits int
 	// LoginRate is in logins per second.
 	LoginRate int
-	Ceph      Ceph
+	// TypeOfService is the IP header's byte of that name in what the target sends on RoCE and iWARP.
+	// Zero leaves it to each host.
+	TypeOfService int
+	Ceph          Ceph
 }
 
 // Disk holds one [[disk]] table, or one path from the command line.
@@ -202,14 +207,15 @@ func defaultConfig() *Config {
 		LogLevel:  LogInfo,
 		LogFormat: LogText,
 		Target: Target{
-			Listen:      everyAddress(DefaultPort),
-			Native:      Auto,
-			MemoryLimit: 1 << 30,
-			MaxHosts:    1024,
-			MaxChannels: 4096,
-			Credits:     128,
-			LoginRate:   1000,
-			Ceph:        defaultCeph(),
+			Listen:          everyAddress(DefaultPort),
+			Native:          Auto,
+			MemoryLimit:     1 << 30,
+			MaxHosts:        1024,
+			MaxChannels:     4096,
+			ChannelsPerPath: 8,
+			Credits:         128,
+			LoginRate:       1000,
+			Ceph:            defaultCeph(),
 		},
 	}
 }

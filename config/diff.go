@@ -87,6 +87,8 @@ func (t *Target) settings() []setting {
 		{"memory_limit", t.MemoryLimit.String(), true},
 		{"max_hosts", strconv.Itoa(t.MaxHosts), false},
 		{"max_channels", strconv.Itoa(t.MaxChannels), false},
+		{"channels_per_path", strconv.Itoa(t.ChannelsPerPath), false},
+		{"type_of_service", words(t.TypeOfService, hostsChoice), true},
 		{"credits", strconv.Itoa(t.Credits), false},
 		{"login_rate", strconv.Itoa(t.LoginRate), false},
 	}, t.Ceph.settings()...)

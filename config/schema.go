@@ -42,13 +42,15 @@ func targetKeys(t *Target) keys {
 				})
 			}
 		},
-		"native":       one(&t.Native, parseSwitch),
-		"ports":        some(&t.Ports, parsePort),
-		"pkeys":        some(&t.PKeys, parsePKey),
-		"pollers":      one(&t.Pollers, parsePollers),
-		"memory_limit": one(&t.MemoryLimit, atLeast(16<<20)),
-		"max_hosts":    one(&t.MaxHosts, between(1, 65535)),
-		"max_channels": one(&t.MaxChannels, between(1, 65535)),
+		"native":            one(&t.Native, parseSwitch),
+		"ports":             some(&t.Ports, parsePort),
+		"pkeys":             some(&t.PKeys, parsePKey),
+		"pollers":           one(&t.Pollers, parsePollers),
+		"memory_limit":      one(&t.MemoryLimit, atLeast(16<<20)),
+		"max_hosts":         one(&t.MaxHosts, between(1, 65535)),
+		"max_channels":      one(&t.MaxChannels, between(1, 65535)),
+		"channels_per_path": one(&t.ChannelsPerPath, between(1, 512)),
+		"type_of_service":   one(&t.TypeOfService, parseTypeOfService),
 		// Windows stops sending when it is down to two credits.
 		"credits":    one(&t.Credits, between(4, 1024)),
 		"login_rate": one(&t.LoginRate, between(1, 1_000_000)),

@@ -94,6 +94,14 @@ groups:
           summary: "Host {{ $labels.host }} was logged in and has not come back"
           description: "Unless it was blocked or fenced on purpose, log it in again, for Linux with `srptd connect`. The alert also ends when its [[host]] is removed."
 
+      - alert: SrptdPathLost
+        expr: srptd_host_lost_paths > 0 and srptd_host_paths > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Host {{ $labels.host }} has lost a path, and runs on its others"
+          description: "`srptd status` names the path and the reason. If it is gone for good, give its initiator to `srptd disconnect`."
+
       # Windows gives up after three tries.
       - alert: SrptdLoginsRefused
         expr: increase(srptd_refused_logins_total[10m]) > 2.5

@@ -28,6 +28,8 @@ tests:
       - { series: 'srptd_ceph_health{disk="err"}', values: "0x5 2x30" }
       - { series: 'srptd_ceph_health{disk="unknown"}', values: "0x5 3x30" }
       - { series: 'srptd_ceph_writable{disk="c"}', values: "1x5 0x30" }
+      - { series: 'srptd_host_paths{host="half"}', values: "2x5 1x30" }
+      - { series: 'srptd_host_lost_paths{host="half"}', values: "0x5 1x30" }
       - { series: 'srptd_ceph_gateways{disk="c",state="self"}', values: "1x36" }
       - { series: 'srptd_ceph_gateways{disk="c",state="up"}', values: "2x36" }
       - { series: 'srptd_ceph_gateways{disk="c",state="overdue"}', values: "0x5 1x30" }
@@ -50,6 +52,7 @@ tests:
           - { labels: '{alertname="SrptdPortDown"}', value: 1 }
           - { labels: '{alertname="SrptdPortMissing"}', value: 1 }
           - { labels: '{alertname="SrptdHostGone"}', value: 1 }
+          - { labels: '{alertname="SrptdPathLost"}', value: 1 }
           - { labels: '{alertname="SrptdLoginsRefused"}', value: 1 }
           - { labels: '{alertname="SrptdMemoryLimitReached"}', value: 1 }
           - { labels: '{alertname="SrptdCephWarning"}', value: 1 }

@@ -18,6 +18,9 @@ type connection struct {
 	peer    Peer
 	serial  uint64
 	nexus   *nexus
+	round   *round // may be nil
+
+	holdUntil time.Duration // it may wait for buffers until then
 
 	// The terms that the login was given.
 	depths     Depths
@@ -41,6 +44,7 @@ type connection struct {
 	accepted    bool
 	flushed     bool // the send queue of the stopped channel is empty
 	lastReceive bool // the queue pair takes no more buffers from the SRQ, or its own have all completed
+	lingering   bool // only commands in a store are left
 	overdue     bool // the wait of this state has timed out
 }
 
@@ -71,7 +75,7 @@ const (
 // attach hands a reserved connection to its poller.
 func (t *Target) attach(c *connection) {
 	t.connections[c.conn] = c
-	t.channels++
+	t.tallyLive(c, 1)
 	c.pollerRecord.connections = append(c.pollerRecord.connections, c)
 	p, nexus := c.pollerRecord.poller, c.nexus.scsi
 	p.mail.Post(func() { p.attach(c.channel, nexus) })
@@ -122,7 +126,7 @@ func (t *Target) end(c *connection, how ending) {
 		return
 	}
 	c.state = connEnding
-	t.channels--
+	t.tallyLive(c, -1)
 	how.sendLogout = how.sendLogout && c.accepted
 	c.pollerRecord.poller.mail.Post(func() { c.channel.stop(how) })
 }
@@ -144,16 +148,16 @@ func (t *Target) endAll(how ending, match func(*connection) bool) (count int) {
 // write can overtake those of its writes that are still in a store.
 func (t *Target) stopped(c *connection, how ending) {
 	if c.state < connEnding {
-		t.channels--
+		t.tallyLive(c, -1)
 	}
 	t.enter(c, connStopped, logoutWait)
 	if c.accepted {
 		level := logrus.WarnLevel
-		if slices.ContainsFunc([]error{errHostLeft, errLoggedOut, errReplaced, errShutdown, errOperator},
-			func(routine error) bool { return errors.Is(how.cause, routine) }) {
+		if routine(how.cause) {
 			level = logrus.InfoLevel
 		}
 		t.logAbout(c, level, "channel ended", logrus.Fields{"reason": how.cause.Error()})
+		t.pathEnded(c, how)
 		if !c.nexus.has(func(other *connection) bool { return other.accepted && other.state < connStopped }) {
 			c.nexus.scsi.Lost()
 		}
@@ -164,6 +168,12 @@ func (t *Target) stopped(c *connection, how ending) {
 	c.overdue = !how.sendLogout // Without a logout there is nothing to wait for.
 	t.advance(c)
 	t.acceptWaiting(c.nexus)
+}
+
+// routine reports whether a channel ended because the host or the operator wanted it to.
+func routine(cause error) bool {
+	return slices.ContainsFunc([]error{errHostLeft, errLoggedOut, errReplaced, errShutdown, errOperator},
+		func(wanted error) bool { return errors.Is(cause, wanted) })
 }
 
 // flushed is the poller's word that all the work of a stopped channel has completed.
@@ -218,7 +228,14 @@ func (t *Target) destroy(c *connection) {
 	c.state = connDestroyed
 	c.queues.withoutPolling(c.conn.Close)
 	delete(t.connections, c.conn)
-	c.pollerRecord.poller.mail.Post(c.channel.abandon) // This also wakes the poller for what it could not poll meanwhile.
+	ch := c.channel
+	ch.poller.mail.Post(func() { // This also wakes the poller for what it could not poll meanwhile.
+		ch.abandon()
+		if commands := ch.commands; commands > 0 {
+			missing := ch.queues.missingNow()
+			ch.poller.tell(func(t *Target) { t.linger(c, commands, missing) })
+		}
+	})
 }
 
 // released is the poller's word that nothing of the channel remains. If it was
@@ -231,6 +248,7 @@ func (t *Target) released(c *connection, missingBuffers int, final *counters) {
 		t.addToHistory(final)
 	}
 	t.unreserve(c)
+	t.admitHeld()
 }
 
 // newChannel makes the poller's half of a connection, which is the poller's once it is attached.

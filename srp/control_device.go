@@ -16,6 +16,8 @@ type device struct {
 	stopping int             // pollers that have been told to finish
 	closing  bool
 	chunks   map[chunk]*registration
+
+	closingQueues int // queue sets whose memory is about to come free
 }
 
 // pollerRecord is what the control loop keeps about a poller.
@@ -56,6 +58,7 @@ func (t *Target) pollers(yield func(*pollerRecord) bool) {
 // closeDevice ends the device's channels, and closes it when they have drained.
 func (t *Target) closeDevice(d *device, how ending) {
 	d.closing = true
+	t.dropHeld(deviceClosing, func(c *connection) bool { return c.request.Device == d.Device })
 	t.endAll(how, func(c *connection) bool { return c.pollerRecord.device == d })
 	t.closeIfDrained(d)
 }
@@ -125,7 +128,7 @@ func (t *Target) stopPoller(r *pollerRecord) {
 		p.returnAllLoans()
 		p.finish()
 		t.mail.Post(func() {
-			t.memory.release(p.pool.slabs...)
+			t.releasePoolSlabs(p.pool.slabs)
 			p.waiter.Close()
 			d.stopping--
 			t.closeIfDrained(d)

@@ -26,28 +26,44 @@ const (
 	maxResponse = 256
 
 	supportedFormats = wire.FormatsDirect | wire.FormatsIndirect
+
+	deviceClosing = "the device is closing"
 )
 
 var errReplaced = errors.New("a new login replaced it")
 
-// login answers a connection request: at once with a reject, or with an accept
-// when the channel's receives are posted and the channels that it replaces have stopped.
+// login answers a connection request: with a reject, or with an accept when
+// the channel's receives are posted and the channels that it replaces have stopped.
 func (t *Target) login(conn Conn) {
 	t.lastSerial++
 	c := &connection{conn: conn, request: conn.Request(), serial: t.lastSerial}
 	c.request.Asked = askedDepths(c.request)
-	host, why := t.vet(c)
-	if why == nil {
-		why = t.admit(c, host)
-	}
-	if why != nil {
-		t.reject(c, why)
-		conn.Close()
+	if why := t.vet(c); why != nil {
+		t.refuseLogin(c, why)
+	} else {
+		t.hold(c)
 	}
 }
 
+// answer admits or refuses a vetted login, unless it must wait for buffers.
+func (t *Target) answer(c *connection) (answered bool) {
+	host, why := t.policy.hostFor(c.peer) // The policy may have changed while it waited.
+	if why == nil {
+		answered, why = t.admit(c, host)
+	}
+	if why != nil {
+		t.refuseLogin(c, why)
+	}
+	return answered || why != nil
+}
+
+func (t *Target) refuseLogin(c *connection, why *refusal) {
+	t.reject(c, why)
+	c.conn.Close()
+}
+
 // vet decodes the login, and checks all that needs no resources.
-func (t *Target) vet(c *connection) (*Host, *refusal) {
+func (t *Target) vet(c *connection) *refusal {
 	layout := wire.LayoutRDMACM
 	if c.request.Native {
 		layout = wire.LayoutNative
@@ -66,19 +82,18 @@ func (t *Target) vet(c *connection) (*Host, *refusal) {
 	}
 	switch {
 	case !t.peers.of(c.peer, t.policy.LoginRate).logins.AllowN(t.now(), 1):
-		return nil, refuse(CauseRate, wire.RejectNoResources, "more than %d logins a second; see login_rate", t.policy.LoginRate)
+		return refuse(CauseRate, wire.RejectNoResources, "more than %d logins a second; see login_rate", t.policy.LoginRate)
 	case err != nil:
-		return nil, refuse(CauseProtocol, wire.RejectUnspecified, "not an SRP login: %v", err)
+		return refuse(CauseProtocol, wire.RejectUnspecified, "not an SRP login: %v", err)
 	case c.login.Target != t.opts.ID && !swapped:
 		askedExt, askedGUID := c.login.Target.Halves()
-		return nil, refuse(CauseWrongTarget, wire.RejectNexus, "the host asked for id_ext=%016x,ioc_guid=%016x, but this target is id_ext=%016x,ioc_guid=%016x",
+		return refuse(CauseWrongTarget, wire.RejectNexus, "the host asked for id_ext=%016x,ioc_guid=%016x, but this target is id_ext=%016x,ioc_guid=%016x",
 			askedExt, askedGUID, idExt, iocGUID)
 	}
-	host, why := t.policy.hostFor(c.peer)
-	if why != nil {
-		return nil, why
+	if _, why := t.policy.hostFor(c.peer); why != nil {
+		return why
 	}
-	return host, c.negotiate()
+	return c.negotiate()
 }
 
 // negotiate settles the terms of the channel, all but its credits.
@@ -110,40 +125,54 @@ func (c *connection) negotiate() *refusal {
 }
 
 // admit gives a vetted login its nexus and its resources, and hands it to a poller.
-func (t *Target) admit(c *connection, host *Host) *refusal {
+func (t *Target) admit(c *connection, host *Host) (answered bool, why *refusal) {
 	d := t.deviceOf(c.request.Device)
 	if d == nil || d.closing {
-		return refuse(CauseResources, wire.RejectNoResources, "the device is closing")
+		return false, refuse(CauseResources, wire.RejectNoResources, deviceClosing)
 	}
 	port, err := t.opts.PortID(d.info.GUID, c.request.Port)
 	if err != nil {
-		return refuse(CauseResources, wire.RejectNoResources, "cannot number the target port: %v", err)
+		return false, refuse(CauseResources, wire.RejectNoResources, "cannot number the target port: %v", err)
 	}
 	id := c.nexusID(port)
 	n := t.nexuses.find(id, host.Name)
-	var others []*connection
+	var others, replaced []*connection
 	if n != nil {
 		others = n.live()
 	}
+	if t.capped(c, n, len(others)) {
+		t.turnAway(c, len(others))
+		return true, nil
+	}
 	if why := t.checkLimits(c, len(others)); why != nil {
-		return why
-	}
-	// Resources come before the replacement, so that a refused login ends nothing.
-	if err := t.reserve(c, d); err != nil {
-		return refuse(CauseResources, wire.RejectNoResources, "%v", err)
-	}
-	if len(others) > 0 {
-		c.result = wire.ChannelsKept
+		return false, why
 	}
 	if c.login.Action == wire.EndChannels {
-		for _, other := range others {
-			c.result = wire.ChannelsEnded
-			t.end(other, logout(wire.LogoutReplaced, errReplaced))
-		}
+		replaced = others
+	} else if len(others) > 0 {
+		c.result = wire.ChannelsKept
 	}
+	credits := t.creditsFor(replaced)
+	if t.opts.Clock() < c.holdUntil && t.shouldWait(d, credits, replaced) {
+		t.replace(c, replaced)
+		return false, nil
+	}
+	// Where they can, resources come before the replacement, so that a refused login ends nothing.
+	if err := t.reserve(c, d, credits); err != nil {
+		return false, refuse(CauseResources, wire.RejectNoResources, "%v", err)
+	}
+	t.replace(c, replaced)
 	t.join(c, n, id, host)
+	t.joinRound(c)
 	t.attach(c)
-	return nil
+	return true, nil
+}
+
+func (t *Target) replace(c *connection, others []*connection) {
+	for _, other := range others {
+		c.result = wire.ChannelsEnded
+		t.end(other, logout(wire.LogoutReplaced, errReplaced))
+	}
 }
 
 func (t *Target) checkLimits(c *connection, others int) *refusal {
@@ -185,6 +214,7 @@ func (t *Target) accept(c *connection) {
 		return
 	}
 	c.state, c.accepted, c.since = connOpen, true, t.now()
+	t.nexuses.pathFound(c.nexus)
 	t.history.logins++
 	t.logAbout(c, logrus.InfoLevel, "login", logrus.Fields{
 		"asked_depth":   c.request.Asked.String(),

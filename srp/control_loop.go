@@ -72,6 +72,8 @@ func (t *Target) handle(e Event) {
 	case EventDisconnected:
 		if c != nil {
 			t.end(c, ending{cause: cmp.Or(e.Err, errHostLeft)})
+		} else {
+			t.dropHeld("the host gave up its login", func(c *connection) bool { return c.conn == e.Conn })
 		}
 	case EventLastReceive:
 		if c != nil {

@@ -16,6 +16,7 @@ type nexus struct {
 	lastLogin   uint64 // its serial
 	index       int    // in nexusSet.all
 	connections []*connection
+	pathState
 	// forgotten is set by forget, and is called once no command of the nexus can reach a disk.
 	forgotten func()
 }
@@ -33,6 +34,7 @@ func (n *nexus) has(such func(*connection) bool) bool {
 type nexusSet struct {
 	all  []*nexus
 	byID map[scsi.NexusID][]*nexus // an ID may come in under several host entries
+	lost int                       // how many have a pathState.lost
 }
 
 func (s *nexusSet) add(n *nexus) {
@@ -44,6 +46,7 @@ func (s *nexusSet) add(n *nexus) {
 }
 
 func (s *nexusSet) remove(n *nexus) {
+	s.pathFound(n)
 	last := len(s.all) - 1
 	s.all[n.index], s.all[last].index = s.all[last], n.index
 	s.all = slices.Delete(s.all, last, last+1)

@@ -63,6 +63,7 @@ func (t *Target) review(n *nexus, done func()) {
 		t.forget(n, done)
 		return
 	}
+	t.pathChanged(n)
 	n.host = host.Name
 	n.scsi.SetHost(host.Name)
 	n.scsi.SetLUNs(t.policy.lunsOf(n.peer, host), done)

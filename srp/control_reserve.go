@@ -82,25 +82,33 @@ func (s *queueSet) terms(info DeviceInfo, credits int) (grant, sends int) {
 	return min(credits, s.capacity.buffers-spareBuffers), sends
 }
 
-func (t *Target) queueSetFor(r *pollerRecord) (*queueSet, error) {
+// queueSetFor returns the poller's queue set that needs the fewest new buffers for a grant.
+func (t *Target) queueSetFor(r *pollerRecord, credits int) (best *queueSet, err error) {
 	for _, s := range r.queueSets {
-		if s.fits(s.cost(s.terms(r.device.info, t.policy.Credits))) {
-			return s, nil
+		if s.fits(s.cost(s.terms(r.device.info, credits))) && (best == nil || s.shortfall(0) < best.shortfall(0)) {
+			best = s
 		}
+	}
+	if best != nil {
+		return best, nil
 	}
 	return t.newQueueSet(r)
 }
 
 // reserve gives a login its poller, queues, buffers and queue pair, or nothing.
-func (t *Target) reserve(c *connection, d *device) (err error) {
+func (t *Target) reserve(c *connection, d *device, credits int) (err error) {
 	c.pollerRecord, err = t.leastLoaded(d)
 	if err != nil {
 		return err
 	}
-	c.queues, err = t.queueSetFor(c.pollerRecord)
+	if r, s := d.spareQueues(credits); s != nil && t.crowded(credits) && len(c.pollerRecord.connections) > 0 {
+		c.pollerRecord, c.queues = r, s
+	} else {
+		c.queues, err = t.queueSetFor(c.pollerRecord, credits)
+	}
 	if err == nil {
 		c.queues.users++
-		err = t.equip(c)
+		err = t.equip(c, credits)
 	}
 	if err != nil {
 		t.unreserve(c)
@@ -109,9 +117,9 @@ func (t *Target) reserve(c *connection, d *device) (err error) {
 }
 
 // equip gives a connection its response buffers, credits and queue pair.
-func (t *Target) equip(c *connection) error {
+func (t *Target) equip(c *connection, wanted int) error {
 	s, d := c.queues, c.pollerRecord.device
-	credits, sends := s.terms(d.info, t.policy.Credits)
+	credits, sends := s.terms(d.info, wanted)
 	if credits < minCredits || sends < minSendQueue {
 		return errQueuesTooSmall
 	}
@@ -120,7 +128,11 @@ func (t *Target) equip(c *connection) error {
 		return err
 	}
 	c.responseMemory = responses
-	c.credits, err = halving(credits, minCredits, func(n int) error { return t.supply(c, n+spareBuffers) })
+	supply := func(n int) error { return t.supply(c, n) }
+	c.credits, err = halving(credits, min(credits, steadyCredits), supply)
+	if err != nil && c.credits > minCredits {
+		c.credits, err = halving(max(c.credits/2, minCredits), minCredits, supply)
+	}
 	if err != nil {
 		return err
 	}
@@ -143,18 +155,16 @@ func (t *Target) equip(c *connection) error {
 	return nil
 }
 
-// supply sees to it that count more receive buffers can be promised to c.
-func (t *Target) supply(c *connection, count int) error {
-	s, p, least := c.queues, c.pollerRecord.poller, count <= minBuffers
+// supply sees to it that the receive buffers for so many credits can be promised to c.
+func (t *Target) supply(c *connection, credits int) error {
+	s, p, count := c.queues, c.pollerRecord.poller, credits+spareBuffers
 	if s.srq != nil {
-		count += s.promised.buffers + s.missing - s.buffers
+		count = s.shortfall(count)
 		if count <= 0 {
 			return nil
 		}
 	}
-	// Grant more than the least only if the free memory would give as much to as many channels
-	// again as are open. Otherwise the first logins would take it all, and later ones be refused.
-	if !least && int64(count*receiveStride)*int64(t.channels) > t.memory.limit-t.memory.used.Load() {
+	if !t.fairShare(credits, count) {
 		return errUnfairShare
 	}
 	slab, err := t.memory.register(c.pollerRecord.device.Device, count*receiveStride, AccessMessages)
@@ -191,6 +201,7 @@ func (t *Target) unreserve(c *connection) {
 // closeQueueSet destroys the queues once the poller has stopped polling them.
 func (t *Target) closeQueueSet(r *pollerRecord, s *queueSet) {
 	r.queueSets = without(r.queueSets, s)
+	r.device.closingQueues++
 	p := r.poller
 	p.mail.Post(func() {
 		p.removeQueues(s)
@@ -200,6 +211,8 @@ func (t *Target) closeQueueSet(r *pollerRecord, s *queueSet) {
 			}
 			s.cq.Close()
 			t.memory.release(s.slabs...)
+			r.device.closingQueues--
+			t.admitHeld()
 		})
 	})
 }

@@ -59,7 +59,7 @@ func (t *Target) gatherStatus(done func(Status)) {
 func (t *Target) controlStatus() Status {
 	status := Status{
 		Memory: int(t.memory.limit - t.memory.free()), MemoryLimit: t.opts.MemoryLimit,
-		Logins: t.history.logins, Refused: maps.Clone(t.history.refused),
+		Logins: t.history.logins, Refused: maps.Clone(t.history.refused), LostPaths: t.lostPaths(),
 	}
 	for _, cause := range causes {
 		status.Refused[cause] = t.history.refused[cause]

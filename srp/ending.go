@@ -7,6 +7,7 @@ type ending struct {
 	cause      error
 	sendLogout bool
 	reason     wire.LogoutReason
+	served     bool // the host had sent a request; the poller sets this
 }
 
 func logout(reason wire.LogoutReason, cause error) ending {

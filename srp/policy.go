@@ -26,7 +26,11 @@ type Policy struct {
 	MaxNexuses int
 	// MaxChannels is the most channels in all: 4096 by default.
 	MaxChannels int
-	// Credits is the grant to a channel while memory lasts: 64 by default.
+	// PathChannels is the most channels that a nexus gets at a first login such as Linux makes: 512 by default.
+	// A host that had more can still reconnect; without Options.ChannelBook, after a restart only at its second try.
+	PathChannels int
+	// Credits is the grant to a channel while memory lasts: 64 by default. More than 64
+	// go to only one channel for each 16 MiB of Options.MemoryLimit.
 	Credits int
 	// LoginRate is how many logins one peer may try each second: 200 by default.
 	LoginRate int
@@ -49,6 +53,7 @@ const (
 func (policy *Policy) applyDefaults() {
 	policy.MaxNexuses = cmp.Or(policy.MaxNexuses, 1024)
 	policy.MaxChannels = cmp.Or(policy.MaxChannels, 4096)
+	policy.PathChannels = min(cmp.Or(policy.PathChannels, maxNexusChannels), maxNexusChannels)
 	policy.Credits = min(max(cmp.Or(policy.Credits, 64), minCredits), maxCredits)
 	policy.LoginRate = cmp.Or(policy.LoginRate, 200)
 }
@@ -84,6 +89,7 @@ func (t *Target) SetPolicy(policy Policy, done func()) {
 // Their hosts are free to log in again. Both functions run on the control loop.
 func (t *Target) Disconnect(match func(host string, peer Peer) bool, done func(channels int)) {
 	t.mail.Post(func() {
+		t.forgetLostPaths(match)
 		done(t.endAll(logout(wire.LogoutUnspecified, errOperator), func(c *connection) bool { return match(c.nexus.host, c.peer) }))
 	})
 }

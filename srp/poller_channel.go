@@ -43,6 +43,7 @@ type channel struct {
 }
 
 var (
+	errClosed     = errors.New("the connection closed")
 	errLoggedOut  = errors.New("the host logged out")
 	errNoReceives = errors.New("the adapter refused receive buffers")
 	errOverspent  = errors.New("the host sent more requests than it had credits")
@@ -128,7 +129,6 @@ func violation(reason wire.LogoutReason, cause error) *ending {
 
 var workFailures = map[WorkStatus]string{
 	WorkLocalLength:     "the host sent an IU longer than a receive buffer",
-	WorkFlushed:         "the connection closed",
 	WorkRemoteInvalid:   "the host's adapter refused a request as invalid",
 	WorkRemoteAccess:    "the host's adapter refused a key, address or length that the host gave",
 	WorkRemoteOperation: "the host's adapter could not complete a request",
@@ -137,6 +137,9 @@ var workFailures = map[WorkStatus]string{
 }
 
 func workFailed(status WorkStatus) ending {
+	if status == WorkFlushed {
+		return ending{cause: errClosed}
+	}
 	if text, known := workFailures[status]; known {
 		return ending{cause: errors.New(text)}
 	}
@@ -149,6 +152,7 @@ func (ch *channel) stop(how ending) {
 		return
 	}
 	ch.stopped = true
+	how.served = ch.receives > 1 || ch.commands > 0 || ch.posted.responses > 0 // One receive may be the flush that stops it.
 	ch.session.Close()
 	ch.cancelUnposted()
 	how.sendLogout = how.sendLogout && ch.postLogout(how.reason)
@@ -185,10 +189,7 @@ func (ch *channel) releaseIfIdle() {
 	}
 	p := ch.poller
 	p.channels = without(p.channels, ch)
-	missing := 0
-	if ch.queues.receiver != nil {
-		missing = ch.receiver.missing()
-	}
+	missing := ch.queues.missingNow()
 	var final *counters
 	if len(p.channels) == 0 {
 		final = p.report()

@@ -13,7 +13,7 @@ type pool struct {
 }
 
 func (p *poller) growPool() error {
-	slab, err := p.target.memory.register(p.device, pages.SlabSize, AccessData)
+	slab, err := p.target.takePoolSlab(p.device, len(p.pool.slabs) == 0)
 	if err != nil {
 		return err
 	}

@@ -26,6 +26,14 @@ type queueSet struct {
 	armed    bool
 }
 
+// missingNow is the poller's count of the buffers that the SRQ has lost.
+func (s *queueSet) missingNow() int {
+	if s.receiver == nil {
+		return 0
+	}
+	return s.receiver.missing()
+}
+
 // promise is what channels may count on from a queue set.
 type promise struct {
 	buffers     int // posted to the SRQ, or held by a command

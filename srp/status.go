@@ -11,6 +11,9 @@ type Status struct {
 	Devices []DeviceStatus
 	// Channels are the open ones, by device and poller.
 	Channels []ChannelStatus
+	// LostPaths are oldest first. One goes when its host logs in again, when Disconnect
+	// matches it, or a minute after the last other path of its host entry has logged out.
+	LostPaths []LostPath
 	// Refusals are the latest, newest first.
 	Refusals []Refusal
 	// Memory is the registered memory in bytes.

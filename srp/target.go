@@ -3,6 +3,7 @@ package srp
 import (
 	"cmp"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -29,6 +30,8 @@ type Options struct {
 	Spin time.Duration
 	// NoRing keeps the pollers off io_uring.
 	NoRing bool
+	// ChannelBook may be nil; see Policy.PathChannels.
+	ChannelBook ChannelBook
 
 	// Clock, if set, replaces the time since New.
 	Clock func() time.Duration
@@ -60,24 +63,28 @@ type Target struct {
 	// Any goroutine may use these.
 	mail   fifo.Calls
 	memory memoryBudget
+	pooled atomic.Int64 // the part of memory.used that is data buffers
 
 	// The rest belongs to the control loop.
-	timers      timers
-	policy      *Policy
-	devices     []*device
-	changes     []*policyChange // oldest first
-	nexuses     nexusSet
-	connections map[Conn]*connection
-	parked      []Conn // logins that wait for the memory of RAM disks
-	channels    int    // connections that are not ending
-	lastSerial  uint64
-	patrolling  bool
-	peers       peerLimits
-	refusals    []*Refusal
-	history     counters // the logins, and what pollers counted before they ended
-	counted     policyNames
-	onShutdown  []func()
-	finished    bool
+	timers       timers
+	policy       *Policy
+	devices      []*device
+	changes      []*policyChange // oldest first
+	nexuses      nexusSet
+	connections  map[Conn]*connection
+	parked       []Conn        // logins that wait for the memory of RAM disks
+	channels     int           // connections that are not ending
+	credits      int           // theirs
+	deepChannels int           // those of them with more than steadyCredits
+	held         []*connection // logins that have no answer yet, oldest first
+	lastSerial   uint64
+	patrolling   bool
+	peers        peerLimits
+	refusals     []*Refusal
+	history      counters // the logins, and what pollers counted before they ended
+	counted      policyNames
+	onShutdown   []func()
+	finished     bool
 }
 
 // New starts a target with no devices and no hosts.

@@ -102,9 +102,23 @@ type Host struct {
 	Blocked  bool      `json:"blocked"`
 	LUNs     []LUN     `json:"luns"`
 	Channels []Channel `json:"channels"`
+	// Paths counts the nexuses that have channels.
+	Paths int `json:"paths"`
+	// LostPaths have failed rather than logged out, and have not come back.
+	LostPaths []LostPath `json:"lost_paths"`
 	// NoReconnect marks a host with a Windows initiator logged in, which does not
 	// come back by itself after a restart of the target.
 	NoReconnect bool `json:"no_reconnect"`
+}
+
+// LostPath is a nexus whose channels have failed.
+type LostPath struct {
+	Initiator string    `json:"initiator"`
+	Source    string    `json:"source"`
+	Device    string    `json:"device"`
+	Port      int       `json:"port"`
+	Since     time.Time `json:"since"`
+	Reason    string    `json:"reason"`
 }
 
 // LUN is a disk as a host sees it.

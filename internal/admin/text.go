@@ -111,7 +111,7 @@ func (p *page) disks(disks []Disk) {
 }
 
 func (p *page) hosts(hosts []Host, now time.Time) {
-	var rows, channels [][]string
+	var rows, channels, lost [][]string
 	var stranded []string
 	for _, host := range hosts {
 		var luns []string
@@ -119,6 +119,12 @@ func (p *page) hosts(hosts []Host, now time.Time) {
 			luns = append(luns, fmt.Sprintf("%d=%s%s", lun.LUN, lun.Disk, choose(lun.ReadOnly, "(ro)", "")))
 		}
 		state := choose(host.Blocked, "blocked", choose(len(host.Channels) > 0, "connected", "not connected"))
+		if missing := len(host.LostPaths); missing > 0 {
+			state += fmt.Sprintf(", LOST %d of %d paths", missing, missing+host.Paths)
+		}
+		for _, path := range host.LostPaths {
+			lost = append(lost, []string{host.Name, path.Source, fmt.Sprintf("%s:%d", path.Device, path.Port), age(now, path.Since), path.Initiator, path.Reason})
+		}
 		rows = append(rows, []string{host.Name, state, strings.Join(host.Allow, " "), strings.Join(luns, " ")})
 		for _, c := range host.Channels {
 			channels = append(channels, []string{
@@ -131,6 +137,7 @@ func (p *page) hosts(hosts []Host, now time.Time) {
 		}
 	}
 	p.table("HOST|STATE|ALLOW|LUNS", rows)
+	p.table("HOST|LOST PATH FROM|PORT|LOST FOR|INITIATOR|REASON", lost)
 	p.table("CHANNEL|HOST|SOURCE|PORT|DEPTH ASKED|GRANTED|CREDITS USED|UP|INITIATOR", channels)
 	p.list("These hosts run Windows, and will not come back by themselves after a restart", stranded)
 }

@@ -132,7 +132,7 @@ func (d *Daemon) start(cfg *config.Config) error {
 	d.pollers = cmp.Or(cfg.Target.Pollers, min(max(runtime.NumCPU()/2, 1), 8))
 	d.target = srp.New(srp.Options{
 		Server: d.server, Log: d.log, ID: wire.NewPortID(d.idExt, d.guid), PortID: d.ports.assign,
-		Pollers: d.pollers, MemoryLimit: int(memory), Spin: spin(d.pollers),
+		Pollers: d.pollers, MemoryLimit: int(memory), Spin: spin(d.pollers), ChannelBook: d.ledger,
 	})
 	d.diskEnv = disk.Env{
 		Dir: d.state, Server: d.server, Log: d.log,

@@ -16,11 +16,11 @@ import (
 	"github.com/srptd/srptd/srp/rdma"
 )
 
-func (d *Daemon) openFabric() (Fabric, error) {
+func (d *Daemon) openFabric(target *config.Target) (Fabric, error) {
 	if d.opts.OpenFabric != nil {
 		return d.opts.OpenFabric(d.target.Deliver)
 	}
-	fabric, err := rdma.Open(rdma.Options{Deliver: d.target.Deliver, Log: d.log})
+	fabric, err := rdma.Open(rdma.Options{Deliver: d.target.Deliver, Log: d.log, TypeOfService: uint8(target.TypeOfService)})
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +28,7 @@ func (d *Daemon) openFabric() (Fabric, error) {
 }
 
 func (d *Daemon) startFabric(cfg *config.Config) (err error) {
-	d.fabric, err = d.openFabric()
+	d.fabric, err = d.openFabric(&cfg.Target)
 	if err != nil {
 		return err
 	}

@@ -97,7 +97,10 @@ func (d *Daemon) loadBlocked() error {
 // policy takes each of blocked as the name of a host, or else as an address or ID.
 func (g *generation) policy(blocked []string) srp.Policy {
 	target := &g.cfg.Target
-	policy := srp.Policy{MaxNexuses: target.MaxHosts, MaxChannels: target.MaxChannels, Credits: target.Credits, LoginRate: target.LoginRate}
+	policy := srp.Policy{
+		MaxNexuses: target.MaxHosts, MaxChannels: target.MaxChannels, PathChannels: target.ChannelsPerPath,
+		Credits: target.Credits, LoginRate: target.LoginRate,
+	}
 	// Disks and policy change one after the other. So that no write slips in between
 	// that neither configuration allows, the policy says what the disks do too.
 	readOnly := map[string]bool{}

@@ -41,7 +41,7 @@ func (d *Daemon) Status(ctx context.Context) (admin.Status, error) {
 		AddTarget: listOf(d.lines.list(), same),
 		Ports:     d.portStatus(g.cfg, target.Devices),
 		Disks:     listOf(g.disks, (*disk.Disk).Status),
-		Hosts:     listOf(g.cfg.Hosts, func(h config.Host) admin.Host { return d.hostStatus(h, blocked, target.Channels) }),
+		Hosts:     listOf(g.cfg.Hosts, func(h config.Host) admin.Host { return d.hostStatus(h, blocked, &target) }),
 		Blocked:   listOf(blocked, same),
 		Refusals:  listOf(target.Refusals, refusalStatus),
 		Memory:    admin.Memory{Used: target.Memory, Limit: target.MemoryLimit},
@@ -164,18 +164,28 @@ func noteHungStores(disks []admin.Disk, stats map[scsi.StatsKey]*scsi.Stats) {
 	}
 }
 
-func (d *Daemon) hostStatus(entry config.Host, blocked []string, channels []srp.ChannelStatus) admin.Host {
+func (d *Daemon) hostStatus(entry config.Host, blocked []string, target *srp.Status) admin.Host {
 	host := admin.Host{
 		Name: entry.Name, Allow: listOf(entry.Allow, config.Allow.String), Blocked: slices.Contains(blocked, entry.Name),
 		LUNs: listOf(entry.LUNs, func(m config.Mapping) admin.LUN {
 			return admin.LUN{LUN: int(m.LUN), Disk: m.Disk, ReadOnly: m.ReadOnly}
 		}),
-		Channels: []admin.Channel{},
+		Channels: []admin.Channel{}, LostPaths: []admin.LostPath{},
 	}
-	for _, c := range channels {
+	for _, path := range target.LostPaths {
+		if path.Host == entry.Name {
+			host.LostPaths = append(host.LostPaths, admin.LostPath{
+				Initiator: path.Peer.Initiator.String(), Source: sourceText(path.Peer),
+				Device: path.Device, Port: path.Port, Since: path.Since, Reason: path.Reason,
+			})
+		}
+	}
+	paths := map[scsi.NexusID]bool{}
+	for _, c := range target.Channels {
 		if c.Host != entry.Name {
 			continue
 		}
+		paths[c.Nexus] = true
 		// Only Windows builds its own port ID from the target's id_ext.
 		if extension, _ := c.Peer.Initiator.Halves(); c.Native && extension == d.idExt {
 			host.NoReconnect = true
@@ -186,6 +196,7 @@ func (d *Daemon) hostStatus(entry config.Host, blocked []string, channels []srp.
 			Asked: admin.Depths(c.Asked), Granted: admin.Depths(c.Granted), Immediate: c.Immediate, Credits: c.Credits, InFlight: c.InFlight,
 		})
 	}
+	host.Paths = len(paths)
 	slices.SortFunc(host.Channels, func(a, b admin.Channel) int { return cmp.Compare(a.ID, b.ID) })
 	return host
 }

@@ -56,6 +56,8 @@ type initiator struct {
 	luns map[uint16]state.SeenDisk
 	// withheld is what its last Show left out.
 	withheld []Clash
+	// channels is how many it may need to reconnect.
+	channels int
 }
 
 // Ledger is safe for concurrent use. Only Open, Save and Close wait for the state directory.
@@ -82,7 +84,7 @@ func Open(dir *state.Dir, log logrus.FieldLogger) (*Ledger, error) {
 	l := &Ledger{dir: dir, log: log, changed: make(chan struct{}, 1), closing: make(chan struct{}), initiators: map[key]*initiator{}}
 	for _, in := range saved {
 		peer := srp.Peer{Initiator: in.PortID, GUID: srp.GUID(in.GUID), Source: in.Source, SourceGID: in.SourceGID}
-		l.initiators[keyOf(peer)] = &initiator{peer: peer, lastLogin: in.LastLogin, luns: in.LUNs}
+		l.initiators[keyOf(peer)] = &initiator{peer: peer, lastLogin: in.LastLogin, luns: in.LUNs, channels: savedChannels(in)}
 	}
 	go l.keepSaved()
 	return l, nil

@@ -68,7 +68,7 @@ func (l *Ledger) takeChanges() (initiators []state.Initiator, dirty bool) {
 	for _, in := range l.initiators {
 		initiators = append(initiators, state.Initiator{
 			PortID: in.peer.Initiator, GUID: uint64(in.peer.GUID), Source: in.peer.Source, SourceGID: in.peer.SourceGID,
-			LastLogin: in.lastLogin, LUNs: in.luns,
+			LastLogin: in.lastLogin, LUNs: in.luns, Channels: new(in.channels),
 		})
 	}
 	return initiators, true

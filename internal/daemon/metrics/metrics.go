@@ -54,6 +54,8 @@ var (
 	diskFlushFailed = gauge("disk_flush_failed", "1 from a failed flush until the disk is reopened.", "disk")
 	diskReserved    = gauge("disk_reserved", "1 if a reservation is held.", "disk")
 	hostChannels    = gauge("host_channels", "Open channels of the host.", "host")
+	hostPaths       = gauge("host_paths", "Paths of the host that have channels.", "host")
+	hostLostPaths   = gauge("host_lost_paths", "Paths of the host that have failed and not come back.", "host")
 
 	logins  = counter("logins_total", "Accepted logins.")
 	refused = counter("refused_logins_total", "Refused logins.", "cause")
@@ -130,6 +132,8 @@ func (s sink) state(status *admin.Status) {
 	}
 	for _, host := range status.Hosts {
 		s.put(hostChannels, float64(len(host.Channels)), host.Name)
+		s.put(hostPaths, float64(host.Paths), host.Name)
+		s.put(hostLostPaths, float64(len(host.LostPaths)), host.Name)
 	}
 }
 

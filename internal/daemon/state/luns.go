@@ -18,6 +18,8 @@ type Initiator struct {
 	SourceGID [16]byte
 	LastLogin time.Time
 	LUNs      map[uint16]SeenDisk
+	// Channels is how many it may need to reconnect. It is nil if a release that set no limit saved the file.
+	Channels *int
 }
 
 // SeenDisk is a disk as an initiator saw it.
@@ -42,7 +44,8 @@ type initiatorRecord struct {
 	SourceGID wideID     `json:"source_gid"`
 	LastLogin time.Time  `json:"last_login"`
 	// Map is an index of Maps.
-	Map int `json:"map"`
+	Map      int  `json:"map"`
+	Channels *int `json:"channels,omitempty"`
 }
 
 // wideID is a port ID or GID, written in hex.
@@ -95,6 +98,7 @@ func (d *Dir) Initiators() ([]Initiator, error) {
 	for i, in := range r.Initiators {
 		initiators[i] = Initiator{
 			PortID: in.PortID, GUID: uint64(in.GUID), Source: in.Source, SourceGID: in.SourceGID, LastLogin: in.LastLogin, LUNs: lunMaps[in.Map],
+			Channels: in.Channels,
 		}
 	}
 	return initiators, nil
@@ -111,7 +115,8 @@ func (d *Dir) SetInitiators(initiators []Initiator) error {
 		}
 		r.Initiators = append(r.Initiators, initiatorRecord{
 			PortID: in.PortID, GUID: guid(in.GUID), Source: in.Source, SourceGID: in.SourceGID, LastLogin: in.LastLogin,
-			Map: intern(&r.Maps, mapIndex, fmt.Sprint(luns), luns), // fmt sorts the keys
+			Channels: in.Channels,
+			Map:      intern(&r.Maps, mapIndex, fmt.Sprint(luns), luns), // fmt sorts the keys
 		})
 	}
 	body, err := json.Marshal(r)
