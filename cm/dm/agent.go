@@ -16,7 +16,11 @@ import (
 
 // ErrClassHeld says that something else answers discovery on a port.
 var ErrClassHeld = errors.New("ib_srpt or another target already answers discovery on this port; " +
-	"once its hosts have logged out, unload it (modprobe -r ib_srpt) or stop it")
+	"once its hosts have logged out, unload it (modprobe -r ib_srpt) or stop it, " +
+	"and see that no file in /etc/rdma/modules loads it at the next boot")
+
+// ErrDropped says that a port's driver lets no request through.
+var ErrDropped = errors.New("mlx4 drops discovery requests while SR-IOV is on")
 
 // Config says what an Agent answers, and where.
 type Config struct {
@@ -190,6 +194,13 @@ func (a *Agent) hold(p Port) bool {
 	}
 	if state.conn != nil {
 		return true
+	}
+	if a.machine.dropsRequests(p) {
+		if state.err == nil {
+			a.log.WithField("port", p.String()).WithError(ErrDropped).Warn("hosts cannot discover the target on this port")
+		}
+		state.err = ErrDropped
+		return true // Only loading the driver again can change it, which is a hotplug event.
 	}
 	c, err := a.machine.open(p, roleAgent)
 	if err != nil {

@@ -3,9 +3,11 @@ package dm
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -97,13 +99,14 @@ type peer struct {
 	node
 	partition
 	path
+	needsGRH bool // the local port does
 }
 
 func (p peer) query(a attribute, modifier uint32) query {
 	return query{
 		to: address{
 			lid: p.lid, qp: generalQP, sl: p.sl, pkeyIndex: p.index,
-			global: p.hopLimit > 1, gid: p.gid, hopLimit: p.hopLimit, trafficClass: p.class, flowLabel: p.flowLabel,
+			global: p.needsGRH || p.hopLimit > 0, gid: p.gid, hopLimit: p.hopLimit, trafficClass: p.class, flowLabel: p.flowLabel,
 		},
 		mad: newHeader(classDM, methodGet, a, modifier).mad(),
 	}
@@ -154,13 +157,19 @@ func (s *sweep) readPort(m machine) error {
 		return errors.New("the subnet manager has put the port in no partition")
 	}
 	s.lid = lid(own)
-	s.sa = address{lid: lid(smLID), qp: generalQP, sl: uint8(smSL), pkeyIndex: s.partitions[0].index}
+	s.sa = address{lid: lid(smLID), qp: generalQP, sl: uint8(smSL), pkeyIndex: s.partitions[0].index, gid: m.gid(s.port)}
+	binary.BigEndian.PutUint64(s.sa.gid[8:], saGUID)
 	return nil
 }
 
 // adapters returns the ports of the subnet's channel adapters, by GUID.
 func (s *sweep) adapters() ([]node, error) {
 	replies, err := s.ask(s.limits.table, query{s.sa, allAdaptersQuery()})
+	if err == nil && errors.Is(replies[0].err, syscall.EINVAL) {
+		// Some ports, such as mlx5's virtual ones, send nothing without a GRH. Sysfs does not say which.
+		s.sa.global = true
+		replies, err = s.ask(s.limits.table, query{s.sa, allAdaptersQuery()})
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -206,7 +215,7 @@ func (s *sweep) reachable(nodes []node) ([]peer, error) {
 	)
 	for _, part := range s.partitions {
 		for _, n := range nodes {
-			candidates = append(candidates, peer{node: n, partition: part})
+			candidates = append(candidates, peer{node: n, partition: part, needsGRH: s.sa.global})
 			queries = append(queries, query{s.sa, pathQuery(s.lid, n.lid, part.pkey)})
 		}
 	}

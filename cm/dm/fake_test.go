@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -17,6 +18,8 @@ type fakeMachine struct {
 	tree   map[string]string
 	agents map[Port]*fakeConn
 	reads  int
+	// needsGRH refuses an address without one, as the kernel does on an mlx5 virtual function.
+	needsGRH bool
 	// subnet returns what comes back for a client's query.
 	subnet func(to address, mad []byte) *packet
 }
@@ -112,6 +115,9 @@ type fakeConn struct {
 }
 
 func (c *fakeConn) send(to address, mad []byte, _ time.Duration) error {
+	if c.m.needsGRH && !to.global {
+		return fmt.Errorf("send a MAD: %w", syscall.EINVAL)
+	}
 	if c.role == roleAgent {
 		c.out <- packet{mad: mad, from: to}
 	} else if p := c.m.subnet(to, slices.Clone(mad)); p != nil {

@@ -77,12 +77,27 @@ func (m machine) isActive(p Port) bool {
 	return err == nil && state == active
 }
 
-// guid returns the port GUID, or zero if the port has gone.
-func (m machine) guid(p Port) uint64 {
+// dropsRequests reports whether the port is mlx4's with SR-IOV on. A physical function then
+// has a folder that only that driver makes, and a virtual one is known by its PCI ID.
+func (m machine) dropsRequests(p Port) bool {
+	const mellanox, connectX2Virtual, connectX3Virtual = 0x15b3, 0x1002, 0x1004
+	dir := sysInfiniBand + "/" + p.Device
+	vendor, _ := m.number(dir + "/device/vendor") // A software device has neither.
+	model, _ := m.number(dir + "/device/device")
+	return vendor == mellanox && (model == connectX2Virtual || model == connectX3Virtual || len(m.list(dir+"/iov")) > 0)
+}
+
+// gid returns GID 0, or zero if the port has gone.
+func (m machine) gid(p Port) [16]byte {
 	text, _ := m.read(p.file("gids/0"))
 	gid, _ := netip.ParseAddr(strings.TrimSpace(text))
-	raw := gid.As16()
-	return binary.BigEndian.Uint64(raw[8:])
+	return gid.As16()
+}
+
+// guid returns the port GUID, or zero if the port has gone.
+func (m machine) guid(p Port) uint64 {
+	gid := m.gid(p)
+	return binary.BigEndian.Uint64(gid[8:])
 }
 
 // number reads a file such as "0x1f" or "4: ACTIVE".

@@ -18,6 +18,9 @@ const (
 	switchRecordSize = 12 // as far as we read it
 
 	nodeTypeCA = 1
+
+	// saGUID follows the subnet prefix in the GID at which every SA can be reached.
+	saGUID = 1<<57 | 2
 )
 
 // A lid is a port's address within its subnet.

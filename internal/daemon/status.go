@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/srptd/srptd/cm/dm"
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/disk"
@@ -82,7 +83,8 @@ func (d *Daemon) problems(status *admin.Status, channels []srp.ChannelStatus) []
 		if confined && p.Used && !p.Active {
 			problems = append(problems, fmt.Sprintf("port %s:%d is %s; run `srptd doctor`", p.Device, p.Number, p.State))
 		}
-		if p.Used && p.Discovery != "" && p.Discovery != discoveryAnswers {
+		// With SR-IOV a port is as its owner wants it, and only doctor warns.
+		if p.Used && p.Discovery != "" && p.Discovery != discoveryAnswers && p.Discovery != dm.ErrDropped.Error() {
 			problems = append(problems, fmt.Sprintf("port %s:%d cannot be discovered: %s", p.Device, p.Number, p.Discovery))
 		}
 	}

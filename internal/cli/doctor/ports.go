@@ -78,6 +78,9 @@ func (e *exam) checkPorts() {
 		default:
 			e.add(level, fmt.Sprintf("ibstat %s %d", quote(p.device), p.number), "%s has no link (%s); check its cable and the switch", p, p.physical)
 		}
+		if p.used {
+			e.checkDriver(p)
+		}
 		if p.serves() && p.infiniBand {
 			e.checkPartitions(p)
 		}

@@ -114,6 +114,7 @@ func (e *exam) checkRing() {
 // checkRival looks for LIO's or SCST's SRP target. Both modules are named ib_srpt.
 func (e *exam) checkRival() {
 	const fix = "modprobe -r ib_srpt  # once its hosts are logged out and its service is stopped; srptd import converts its configuration"
+	defer e.checkRivalAtBoot()
 	if !e.exists("/sys/module/ib_srpt") {
 		e.ok("the kernel's SRP target is not loaded")
 		return
