@@ -19,6 +19,10 @@ const (
 	RemoteRead  Access = C.IBV_ACCESS_REMOTE_READ
 )
 
+// hugeEnough is the size from which a region holds a huge page of 2 MiB, however it is aligned.
+// Direct I/O pins and maps such a page in one piece.
+const hugeEnough = 4 << 20
+
 // Region is registered memory outside the Go heap.
 type Region struct {
 	bytes  []byte
@@ -38,6 +42,9 @@ func (d *Device) Register(size int, access Access) (*Region, error) {
 	if err := unix.Madvise(bytes, unix.MADV_DONTFORK); err != nil {
 		_ = unix.Munmap(bytes)
 		return nil, fmt.Errorf("%s: %w", what, err)
+	}
+	if size >= hugeEnough {
+		_ = unix.Madvise(bytes, unix.MADV_HUGEPAGE) // A kernel without huge pages refuses.
 	}
 	mr, err := C.glue_register(d.pd, unsafe.Pointer(&bytes[0]), C.size_t(size), C.uint(access|C.IBV_ACCESS_LOCAL_WRITE))
 	if mr == nil {
