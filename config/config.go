@@ -55,7 +55,9 @@ type Target struct {
 	Ports []Port
 	PKeys []PKey
 	// Pollers is the number for each device. Zero means automatic.
-	Pollers     int
+	Pollers int
+	// Unpinned lets pollers run on any NUMA node: it is pin_pollers = false.
+	Unpinned    bool
 	MemoryLimit Size
 	MaxHosts    int
 	MaxChannels int

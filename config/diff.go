@@ -84,6 +84,7 @@ func (t *Target) settings() []setting {
 		{"ports", set(t.Ports, "all"), false},
 		{"pkeys", set(t.PKeys, "all"), false},
 		{"pollers", words(t.Pollers, "automatic"), true},
+		{"pin_pollers", strconv.FormatBool(!t.Unpinned), true},
 		{"memory_limit", t.MemoryLimit.String(), true},
 		{"max_hosts", strconv.Itoa(t.MaxHosts), false},
 		{"max_channels", strconv.Itoa(t.MaxChannels), false},

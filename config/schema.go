@@ -42,10 +42,14 @@ func targetKeys(t *Target) keys {
 				})
 			}
 		},
-		"native":            one(&t.Native, parseSwitch),
-		"ports":             some(&t.Ports, parsePort),
-		"pkeys":             some(&t.PKeys, parsePKey),
-		"pollers":           one(&t.Pollers, parsePollers),
+		"native":  one(&t.Native, parseSwitch),
+		"ports":   some(&t.Ports, parsePort),
+		"pkeys":   some(&t.PKeys, parsePKey),
+		"pollers": one(&t.Pollers, parsePollers),
+		"pin_pollers": one(&t.Unpinned, func(text string) (bool, error) {
+			pinned, err := parseBool(text)
+			return !pinned, err
+		}),
 		"memory_limit":      one(&t.MemoryLimit, atLeast(16<<20)),
 		"max_hosts":         one(&t.MaxHosts, between(1, 65535)),
 		"max_channels":      one(&t.MaxChannels, between(1, 65535)),

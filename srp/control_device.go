@@ -12,6 +12,7 @@ import (
 type device struct {
 	Device
 	info     DeviceInfo
+	near     nearby
 	pollers  []*pollerRecord // by index; nil where no poller runs
 	stopping int             // pollers that have been told to finish
 	closing  bool
@@ -31,6 +32,9 @@ type pollerRecord struct {
 
 func (t *Target) addDevice(dev Device) {
 	d := &device{Device: dev, info: dev.Info(), pollers: make([]*pollerRecord, t.opts.Pollers)}
+	if t.opts.CPUsNear != nil {
+		d.near = nearby{cpus: t.opts.CPUsNear(d.info.Name), pollers: t.opts.Pollers}
+	}
 	t.devices = append(t.devices, d)
 	if t.onShutdown != nil {
 		t.closeDevice(d, ending{})
@@ -142,7 +146,7 @@ func newPoller(t *Target, d *device, index int) (*poller, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &poller{target: t, device: d.Device, home: d, waiter: waiter, byQP: map[QPNumber]*channel{}}
+	p := &poller{target: t, device: d.Device, home: d, near: d.near, waiter: waiter, byQP: map[QPNumber]*channel{}}
 	// A small first allocation could share a cache line with another poller's list.
 	p.dirty, p.toNudge = make([]*channel, 0, pollBatch), make([]*channel, 0, pollBatch)
 	if err := p.growPool(); err != nil {

@@ -97,6 +97,7 @@ func (t *Target) queueSetFor(r *pollerRecord, credits int) (best *queueSet, err 
 
 // reserve gives a login its poller, queues, buffers and queue pair, or nothing.
 func (t *Target) reserve(c *connection, d *device, credits int) (err error) {
+	defer d.near.enter()() // Linux takes new memory from the node of the thread that asks.
 	c.pollerRecord, err = t.leastLoaded(d)
 	if err != nil {
 		return err

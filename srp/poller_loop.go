@@ -17,6 +17,7 @@ type poller struct {
 	target *Target // only for its options, mailbox and memory budget
 	device Device
 	home   *device // only for use in mail to the control loop
+	near   nearby
 	waiter Waiter
 	mail   fifo.Calls
 
@@ -47,6 +48,7 @@ func (p *poller) run() {
 	// The kernel finishes ring requests on the thread that submitted them, so it is the poller's for life.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	defer p.near.enter()()
 	for {
 		progress := p.step()
 		if progress == Idle {

@@ -28,6 +28,9 @@ type Options struct {
 	MemoryLimit int
 	// Spin is how long a poller looks for work before it sleeps.
 	Spin time.Duration
+	// CPUsNear, if set, gives the CPUs of a device's NUMA node, or none. Its pollers run on
+	// those that the process may use, if that is at least Pollers, and its queues are made there.
+	CPUsNear func(device string) []int
 	// NoRing keeps the pollers off io_uring.
 	NoRing bool
 	// ChannelBook may be nil; see Policy.PathChannels.

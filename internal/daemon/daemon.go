@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,7 @@ import (
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/daemon/ledger"
 	"github.com/srptd/srptd/internal/daemon/metrics"
+	"github.com/srptd/srptd/internal/daemon/numa"
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/memlock"
 	"github.com/srptd/srptd/scsi"
@@ -132,7 +134,7 @@ func (d *Daemon) start(cfg *config.Config) error {
 	d.pollers = cmp.Or(cfg.Target.Pollers, min(max(runtime.NumCPU()/2, 1), 8))
 	d.target = srp.New(srp.Options{
 		Server: d.server, Log: d.log, ID: wire.NewPortID(d.idExt, d.guid), PortID: d.ports.assign,
-		Pollers: d.pollers, MemoryLimit: int(memory), Spin: spin(d.pollers), ChannelBook: d.ledger,
+		Pollers: d.pollers, MemoryLimit: int(memory), Spin: spin(d.pollers), CPUsNear: cpusNear(cfg.Target), ChannelBook: d.ledger,
 	})
 	d.diskEnv = disk.Env{
 		Dir: d.state, Server: d.server, Log: d.log,
@@ -219,6 +221,13 @@ func ConfigureLog(log *logrus.Logger, cfg *config.Config) {
 	if cfg.LogFormat == config.LogJSON {
 		log.SetFormatter(&logrus.JSONFormatter{})
 	}
+}
+
+func cpusNear(target config.Target) func(device string) []int {
+	if target.Unpinned {
+		return nil
+	}
+	return func(device string) []int { return numa.CPUsNear(os.DirFS("/sys"), device) }
 }
 
 // spin leaves most CPUs to others: it is off unless there are two more than pollers.
