@@ -88,6 +88,7 @@ type sweep struct {
 	port       Port
 	lid        lid
 	sa         address
+	saGID      [16]byte
 	partitions []partition
 
 	targets  []Target
@@ -157,8 +158,9 @@ func (s *sweep) readPort(m machine) error {
 		return errors.New("the subnet manager has put the port in no partition")
 	}
 	s.lid = lid(own)
-	s.sa = address{lid: lid(smLID), qp: generalQP, sl: uint8(smSL), pkeyIndex: s.partitions[0].index, gid: m.gid(s.port)}
-	binary.BigEndian.PutUint64(s.sa.gid[8:], saGUID)
+	s.sa = address{lid: lid(smLID), qp: generalQP, sl: uint8(smSL), pkeyIndex: s.partitions[0].index}
+	s.saGID = m.gid(s.port)
+	binary.BigEndian.PutUint64(s.saGID[8:], saGUID)
 	return nil
 }
 
@@ -167,7 +169,7 @@ func (s *sweep) adapters() ([]node, error) {
 	replies, err := s.ask(s.limits.table, query{s.sa, allAdaptersQuery()})
 	if err == nil && errors.Is(replies[0].err, syscall.EINVAL) {
 		// Some ports, such as mlx5's virtual ones, send nothing without a GRH. Sysfs does not say which.
-		s.sa.global = true
+		s.sa.global, s.sa.gid = true, s.saGID
 		replies, err = s.ask(s.limits.table, query{s.sa, allAdaptersQuery()})
 	}
 	if err != nil {
