@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that the named groups lack, and says which.
-# Usage: deps.sh [build] [guest] [test] [ceph] [cluster] [package]
+# Usage: deps.sh [build] [guest] [test] [ceph] [cluster] [package] [dkms] [debian] [arm64] [ppc64el]
 set -eu
 
 packages() {
@@ -11,7 +11,11 @@ packages() {
 	ceph) echo librbd-dev librados-dev ;;
 	cluster) echo ceph-mon ceph-osd ceph-common ;;
 	package) echo make git debootstrap rpm systemd ;;
-	*) echo "deps.sh: no group '$1'; there are build, guest, test, ceph, cluster and package" >&2 && exit 2 ;;
+	dkms) echo dkms ;;
+	debian) echo debian-archive-keyring ;;
+	arm64) echo debian-archive-keyring qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
+	ppc64el) echo debian-archive-keyring qemu-user qemu-system-ppc gcc-powerpc64le-linux-gnu libc6-dev-ppc64el-cross ;;
+	*) echo "deps.sh: no group '$1'; there are build, guest, test, ceph, cluster, package, dkms, debian, arm64 and ppc64el" >&2 && exit 2 ;;
 	esac
 }
 

@@ -38,6 +38,7 @@ type Config struct {
 	Share string   // host folder, writable at /run/share; one to a guest
 	Bin   string   // host folder that leads the guest's PATH
 	Rigs  []string // built on demand, and found in $GUEST_RIGS
+	Layer string   // host folder whose files hide the host's own in the guest's root
 
 	// The device rxe0 has the addresses 192.0.2.Host and 2001:db8::Host, on
 	// the link fabric0. With Cable, that link reaches another guest.
@@ -93,6 +94,7 @@ func Run(ctx context.Context, c Config) (int, error) {
 func (c *Config) prepare(ctx context.Context, scratch string) (err error) {
 	c.CPUs, c.MemoryMiB, c.Host = cmp.Or(c.CPUs, 1), cmp.Or(c.MemoryMiB, 1024), cmp.Or(c.Host, 1)
 	c.Share = cmp.Or(c.Share, filepath.Join(scratch, "share"))
+	c.Layer = cmp.Or(c.Layer, c.Kernel.powerPrograms)
 	if c.Output == nil {
 		c.Output = os.Stdout
 	}
@@ -142,7 +144,7 @@ func (c *Config) plan(scratch string) boot.Plan {
 		path = c.Bin + ":" + path
 	}
 	plan := boot.Plan{
-		Release: c.Kernel.Release, ModuleTree: c.Kernel.moduleTree(), Host: c.Host, Cabled: c.Cable != nil,
+		Release: c.Kernel.Release, ModuleTree: c.Kernel.moduleTree(), Host: c.Host, Cabled: c.Cable != nil, Layered: c.Layer != "",
 		Command: c.Command, Dir: c.Dir, Interactive: c.Interactive, Rows: 24, Cols: 80,
 		Env: append([]string{
 			"PATH=" + path, "HOME=/run/tmp", "TMPDIR=/run/tmp", "TERM=" + cmp.Or(os.Getenv("TERM"), "dumb"),
@@ -161,7 +163,8 @@ func (c *Config) runQEMU(ctx context.Context, scratch string) error {
 		return err
 	}
 	defer ours.Close()
-	cmd := exec.CommandContext(ctx, "qemu-system-x86_64", c.qemuArgs(scratch)...)
+	qemu := c.qemuCommand(scratch)
+	cmd := exec.CommandContext(ctx, qemu[0], qemu[1:]...)
 	cmd.ExtraFiles = []*os.File{theirs, c.Cable}
 	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}

@@ -28,7 +28,11 @@ func (s Series) has(release string) bool { return strings.HasPrefix(release, str
 // Kernel is a distribution kernel, unpacked in the cache.
 type Kernel struct {
 	Release string
-	dir     string
+	// Toolchain is a root with the programs that build its modules. It is empty if the host's do.
+	Toolchain string
+
+	dir           string
+	powerPrograms string // the root of a ppc64el guest; empty for x86-64
 }
 
 func (k *Kernel) image() string      { return filepath.Join(k.dir, "kernel") }
@@ -40,8 +44,13 @@ var seriesSyntax = regexp.MustCompile(`^\d+\.\d+$`)
 // FetchKernel returns a kernel of the series, downloading it on first use.
 // Where apt lacks OldSeries or NewSeries it takes another and says so.
 func FetchKernel(ctx context.Context, series Series) (*Kernel, error) {
-	if !seriesSyntax.MatchString(string(series)) {
-		return nil, fmt.Errorf("kernel %q: want a series such as %s", series, NewSeries)
+	switch {
+	case series == Backports:
+		return fetchBackports(ctx)
+	case series == Power:
+		return fetchPower(ctx)
+	case !seriesSyntax.MatchString(string(series)):
+		return nil, fmt.Errorf("kernel %q: want a series such as %s, or %s or %s", series, NewSeries, Backports, Power)
 	}
 	dir, err := cached("linux-"+string(series), func(dir string) error {
 		release, err := chooseRelease(series, offeredReleases(ctx, series))
@@ -74,7 +83,7 @@ func (k *Kernel) prepare(ctx context.Context) error {
 		}
 	}
 	return errors.Join(
-		k.expandImage(ctx),
+		k.expandImage(ctx, filepath.Join(k.dir, "boot/vmlinuz-"+k.Release)),
 		k.expandModules(ctx),
 		k.relocateHeaders(),
 		os.WriteFile(filepath.Join(k.dir, "release"), []byte(k.Release), 0o644),
@@ -83,8 +92,8 @@ func (k *Kernel) prepare(ctx context.Context) error {
 
 // expandImage takes the ELF kernel out of the bzImage. QEMU starts it by its
 // PVH entry, which saves seconds of emulated decompression at every boot.
-func (k *Kernel) expandImage(ctx context.Context) error {
-	image, err := os.ReadFile(filepath.Join(k.dir, "boot/vmlinuz-"+k.Release))
+func (k *Kernel) expandImage(ctx context.Context, bzImage string) error {
+	image, err := os.ReadFile(bzImage)
 	if err != nil {
 		return err
 	}
@@ -149,9 +158,11 @@ func (k *Kernel) relocateHeaders() error {
 		return err
 	}
 	text = bytes.ReplaceAll(text, []byte(" /usr/src/"), []byte(" "+k.dir+"/usr/src/"))
-	// Without vmlinux the build skips BTF, which would need pahole.
-	return errors.Join(os.WriteFile(makefile, text, 0o644), os.RemoveAll(filepath.Join(k.headers(), "vmlinux")))
+	return errors.Join(os.WriteFile(makefile, text, 0o644), k.skipBTF())
 }
+
+// skipBTF lets modules build without pahole.
+func (k *Kernel) skipBTF() error { return os.RemoveAll(filepath.Join(k.headers(), "vmlinux")) }
 
 // moduleFiles resolves module names to files in load order. A name that is
 // built in, or that this kernel does not have, yields nothing.

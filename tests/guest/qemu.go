@@ -50,9 +50,21 @@ func (c *Config) processorArgs() []string {
 	return []string{"-accel", "tcg,thread=single", "-smp", strconv.Itoa(c.CPUs), "-cpu", "max,-erms,-fsrm,-la57,-pclmulqdq,-cx16"}
 }
 
-func (c *Config) kernelCommandLine() string {
+// machine returns the emulator with its choice of hardware, and the name of the serial console there.
+func (c *Config) machine() (command []string, console string) {
+	if c.Kernel.powerPrograms != "" {
+		// x-vof replaces the firmware, which takes long to emulate. TCG has none of the cap- mitigations.
+		return []string{
+			"qemu-system-ppc64", "-accel", "tcg,thread=single", "-smp", strconv.Itoa(c.CPUs), "-cpu", "power9", "-machine",
+			"pseries,x-vof=on,cap-cfpc=broken,cap-sbbc=broken,cap-ibs=broken,cap-ccf-assist=off",
+		}, "hvc0"
+	}
+	return append([]string{"qemu-system-x86_64", "-machine", "q35,sata=off,smbus=off,i8042=off,smm=off"}, c.processorArgs()...), "ttyS0"
+}
+
+func (c *Config) kernelCommandLine(console string) string {
 	words := []string{
-		"console=ttyS0 loglevel=5 panic=-1 oops=panic reboot=t log_buf_len=4M printk.devkmsg=on",
+		"console=" + console + " loglevel=5 panic=-1 oops=panic reboot=t log_buf_len=4M printk.devkmsg=on",
 		"cryptomgr.notests no_timer_check tsc=reliable nowatchdog rcupdate.rcu_cpu_stall_suppress=1",
 		"audit=0 apparmor=0 rcupdate.rcu_expedited=1 scsi_mod.scan=sync",
 	}
@@ -65,16 +77,20 @@ func (c *Config) kernelCommandLine() string {
 // option escapes a path for a QEMU option list.
 func option(path string) string { return strings.ReplaceAll(path, ",", ",,") }
 
-func (c *Config) qemuArgs(scratch string) []string {
-	args := append(c.processorArgs(),
-		"-machine", "q35,sata=off,smbus=off,i8042=off,smm=off", "-m", strconv.Itoa(c.MemoryMiB),
+func (c *Config) qemuCommand(scratch string) []string {
+	args, console := c.machine()
+	args = append(args,
+		"-m", strconv.Itoa(c.MemoryMiB),
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none",
-		"-kernel", c.Kernel.image(), "-initrd", filepath.Join(scratch, initramfsFile), "-append", c.kernelCommandLine(),
+		"-kernel", c.Kernel.image(), "-initrd", filepath.Join(scratch, initramfsFile), "-append", c.kernelCommandLine(console),
 		"-serial", "file:"+filepath.Join(scratch, consoleFile),
 		"-virtfs", "local,path=/,readonly=on,security_model=none,multidevs=remap,mount_tag="+boot.RootTag,
 		"-virtfs", "local,security_model=none,mount_tag="+boot.ShareTag+",path="+option(c.Share),
 		"-device", "virtio-serial-pci,max_ports=2",
 	)
+	if c.Layer != "" {
+		args = append(args, "-virtfs", "local,readonly=on,security_model=none,mount_tag="+boot.LayerTag+",path="+option(c.Layer))
+	}
 	if c.Interactive {
 		args = append(args, "-chardev", "stdio,id=out,signal=off", "-device", "virtconsole,chardev=out")
 	} else {

@@ -11,11 +11,15 @@ import (
 
 // buildRig returns the file of a rig, building it unless the cache has it:
 // tests/rigs/NAME.c is a preload, tests/rigs/NAME/ with a Kbuild file is a
-// kernel module, "siw" is the kernel's own Soft-iWARP driver, and "released"
-// is a folder with the srptd of the last release.
+// kernel module, "siw" is the kernel's own Soft-iWARP driver, "srptd_dm" is the
+// module of srptd-dkms, and "released" is a folder with the srptd of the last release.
 func (k *Kernel) buildRig(ctx context.Context, root, name string) (string, error) {
 	source := filepath.Join(root, "tests/rigs", name)
 	switch {
+	case k.powerPrograms != "":
+		return "", fmt.Errorf("the rig %s cannot be built for %s", name, Power)
+	case name == "srptd_dm":
+		return k.buildModule(ctx, name, filepath.Join(root, "packaging/dkms"))
 	case name == "siw":
 		return k.buildSoftIWARP(ctx)
 	case name == "released":
@@ -25,7 +29,7 @@ func (k *Kernel) buildRig(ctx context.Context, root, name string) (string, error
 	case exists(filepath.Join(source, "Kbuild")):
 		return k.buildModule(ctx, name, source)
 	}
-	return "", fmt.Errorf("no rig %q: want siw, released, tests/rigs/%[1]s.c, or tests/rigs/%[1]s/Kbuild", name)
+	return "", fmt.Errorf("no rig %q: want siw, srptd_dm, released, tests/rigs/%[1]s.c, or tests/rigs/%[1]s/Kbuild", name)
 }
 
 func digest(files ...string) (string, error) {
@@ -98,6 +102,9 @@ func (k *Kernel) buildSoftIWARP(ctx context.Context) (string, error) {
 }
 
 func (k *Kernel) kbuild(ctx context.Context, dir string, variables ...string) error {
+	if k.Toolchain != "" {
+		return k.kbuildInToolchain(ctx, dir, variables)
+	}
 	_, err := tool(ctx, dir, "make", append([]string{"-j2", "-C", k.headers(), "M=" + dir, "modules"}, variables...)...)
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -38,6 +39,8 @@ type options struct {
 	script   string
 	srptd    string
 	timeout  time.Duration
+
+	toolchain bool
 }
 
 func commaList(value string) []string {
@@ -51,7 +54,7 @@ func parseFlags(args []string) (*options, error) {
 		fmt.Fprint(f.Output(), usage)
 		f.PrintDefaults()
 	}
-	kernels := f.String("kernel", string(guest.NewSeries), "kernel `series`; several, with commas, run side by side")
+	kernels := f.String("kernel", string(guest.NewSeries), "kernel `series`, or 7.x or ppc64el; several, with commas, run side by side")
 	run := f.String("run", "", "run only the tests that match this `regexp`")
 	verbose := f.Bool("v", false, "list the tests as they run")
 	tags := f.String("tags", "", "more build `tags`, with commas")
@@ -63,6 +66,7 @@ func parseFlags(args []string) (*options, error) {
 	f.StringVar(&o.config.Share, "share", "", "host `folder` that the guest can write at /run/share")
 	f.Var((*list)(&o.config.Env), "env", "set `NAME=VALUE` in the guest (repeatable)")
 	f.Var((*list)(&o.config.KernelArgs), "append", "add a kernel `argument` (repeatable)")
+	f.BoolVar(&o.toolchain, "toolchain", false, "let the guest compile modules for a kernel that needs a newer compiler than the host's")
 	f.StringVar(&o.script, "sh", "", "run these bash `commands` instead of tests")
 	f.BoolVar(&o.config.Interactive, "shell", false, "connect the guest to this terminal")
 	f.StringVar(&o.srptd, "srptd", "", "use this `binary`, or \"none\" (default: built, unless no test imports tests/lab)")
@@ -95,6 +99,8 @@ func (o *options) check() error {
 		return errors.New("name either packages, or -sh or -shell; see -help")
 	case len(o.kernels) == 0:
 		return errors.New("-kernel is empty")
+	case slices.Contains(o.kernels, string(guest.Power)) && (len(o.kernels) > 1 || o.config.Interactive || o.config.CountInstructions):
+		return fmt.Errorf("-kernel %s takes no other kernel, no -shell and no -icount", guest.Power)
 	case len(o.kernels) > 1 && (o.config.Interactive || o.config.Share != ""):
 		return errors.New("-shell and -share take one kernel")
 	}

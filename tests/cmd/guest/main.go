@@ -42,6 +42,11 @@ func run(args []string) (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(o.config.Bin)
+	if o.kernels[0] == string(guest.Power) {
+		if err := guest.CrossCompile(ctx, guest.PPC64EL); err != nil {
+			return 0, err
+		}
+	}
 	if err := o.build(ctx); err != nil {
 		return 0, err
 	}
@@ -117,6 +122,9 @@ func (o *options) boot(ctx context.Context, series string, output io.Writer) (st
 	config.Kernel, err = guest.FetchKernel(ctx, guest.Series(series))
 	if err != nil {
 		return 0, err
+	}
+	if o.toolchain {
+		config.Layer = config.Kernel.Toolchain
 	}
 	for _, disk := range o.disks {
 		if mib, err := strconv.ParseInt(disk, 10, 32); err == nil {

@@ -5,8 +5,9 @@ package boot
 const (
 	// PlanFile holds the Plan, as JSON, in the initramfs.
 	PlanFile = "plan.json"
-	// RootTag and ShareTag name the 9p exports.
+	// RootTag, LayerTag and ShareTag name the 9p exports.
 	RootTag  = "root"
+	LayerTag = "layer"
 	ShareTag = "share"
 	// ShareDir is where the guest mounts the writable export.
 	ShareDir = "/run/share"
@@ -21,6 +22,7 @@ type Plan struct {
 	ModuleTree string   // becomes /lib/modules/Release
 	Host       uint8    // the last part of the guest's addresses
 	Cabled     bool     // the fabric is on a virtio NIC, not on a dummy link
+	Layered    bool     // the export LayerTag lies over the host's files
 
 	Command []string
 	Dir     string

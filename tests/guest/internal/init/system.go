@@ -41,13 +41,20 @@ func mountAll(mounts ...mount) error {
 
 // switchRoot makes the root a memory overlay on the host's read-only files.
 // Kernel threads share process 1's root, so modules then load on demand.
-func switchRoot(*boot.Plan) error {
+func switchRoot(plan *boot.Plan) error {
 	const nineP = "trans=virtio,version=9p2000.L,msize=512000"
+	lower := "/host"
+	if plan.Layered {
+		lower = "/layer:/host"
+		if err := mountAll(mount{boot.LayerTag, "/layer", "9p", nineP + ",cache=loose"}); err != nil {
+			return err
+		}
+	}
 	err := errors.Join(
 		mountAll(mount{boot.RootTag, "/host", "9p", nineP + ",cache=loose"}, mount{"tmpfs", "/changes", "tmpfs", ""}),
 		os.Mkdir("/changes/upper", 0o755),
 		os.Mkdir("/changes/work", 0o755),
-		mountAll(mount{"overlay", "/new", "overlay", "lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work"}),
+		mountAll(mount{"overlay", "/new", "overlay", "lowerdir=" + lower + ",upperdir=/changes/upper,workdir=/changes/work"}),
 	)
 	if err != nil {
 		return err
