@@ -13,7 +13,7 @@ LOGINS   ?= 10000
 SOAK     ?= 30m
 
 # Every build tag that adds code, with commas. With plaincgo, which swaps a file, lint and vet see it all.
-TAGS := guest,hardware,rbd
+TAGS := guest,hardware,rbd,dkms
 
 # Packages whose tests run inside a guest, in one boot of each kernel.
 GUEST_SUITES ?= ./cm/dm ./tests/lab ./tests/e2e ./backing ./srp/rdma ./internal/host/initiator
@@ -31,8 +31,10 @@ LINT_DIR     := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/srptd/tools/golangci-lint
 NFPM_VERSION := v2.48.0
 NFPM_DIR     := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/srptd/tools/nfpm-$(NFPM_VERSION)
 GUEST        := $(GO) run ./tests/cmd/guest
+CROSS        := $(GO) run ./tests/cmd/cross
 
 .PHONY: build build-ceph package-ceph test-ceph ceph-short test-hardware package test-package deps test check lint vet unit guest demo shell bench pgo picture fuzz sim mutants crash soak scale clean
+.PHONY: test-dkms test-linux-7 test-ppc64el test-arm64
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -49,9 +51,10 @@ $(NFPM_DIR)/nfpm:
 	@echo "Building nfpm $(NFPM_VERSION) into $(NFPM_DIR); this takes a minute or two, once."
 	GOBIN=$(NFPM_DIR) $(GO) install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
+# CROSS_ARCH=arm64 or ppc64el builds for that processor.
 package: $(NFPM_DIR)/nfpm
-	@scripts/deps.sh build
-	GO=$(GO) packaging/build.sh $< dist
+	@scripts/deps.sh build $(CROSS_ARCH)
+	GO=$(GO) $(if $(CROSS_ARCH),$(CROSS) $(CROSS_ARCH)) packaging/build.sh $< dist
 
 package-ceph: $(NFPM_DIR)/nfpm
 	@scripts/deps.sh build ceph
@@ -118,6 +121,30 @@ part-upgrade:
 
 part-host:
 	$(GO) test -tags guest -p 1 -count 1 -timeout 25m -v -run '$(value RUN)' $(HOST_SUITES)
+
+# Installs srptd-dkms in a guest of each kernel, and has srp_daemon find the target.
+test-dkms: KERNELS = 6.1,6.12,7.x
+test-dkms: $(NFPM_DIR)/nfpm deps
+	@scripts/deps.sh dkms debian
+	GO=$(GO) VERSION=0.0.1 packaging/build.sh $< bin/packages
+	for kernel in $(subst $(comma), ,$(KERNELS)); do \
+		$(GUEST) -kernel $$kernel -toolchain -cpus 1 -memory 2048 -timeout 25m -tags dkms -v -run PackagedModule \
+			-env DKMS_DEB=$(CURDIR)/bin/packages/srptd-dkms_0.0.1-1_all.deb ./tests/discovery || exit; \
+	done
+
+test-linux-7: deps
+	@scripts/deps.sh debian
+	$(SUITE) -timeout 60m -kernel 7.x $(GUEST_SUITES)
+
+test-ppc64el:
+	@scripts/deps.sh build guest ppc64el
+	$(SUITE) -kernel ppc64el -cpus 1 -memory 2048 ./tests/ppc64el
+
+# The packages under tests/ drive this machine's own programs, so they are left out.
+test-arm64:
+	@$(MAKE) --no-print-directory package CROSS_ARCH=arm64
+	$(CROSS) arm64 $(GO) test -exec qemu-aarch64 -short -vet=off -pgo=off -timeout 30m -run '$(value RUN)' \
+		$$($(GO) list $(PKGS) | grep -v /srptd/tests/)
 
 # These start a Ceph cluster of their own, on loopback; see docs/ceph.md.
 ceph-short: deps

@@ -1,8 +1,9 @@
 #!/bin/sh
-# Builds a .deb and an .rpm for this machine's architecture; `make package` runs it.
+# Builds a .deb and an .rpm of srptd, and of srptd-dkms; `make package` runs it.
 # Usage: build.sh NFPM OUTPUT_DIR [PACKAGE [BUILD_TAGS]]
 # VERSION and MAINTAINER in the environment replace the defaults. DEB_DEPENDS and
 # RPM_DEPENDS each add a dependency, for a build whose tags link another library.
+# In a cross build, EMULATOR names the program that can run the new srptd.
 set -eu
 umask 022
 
@@ -40,16 +41,20 @@ mkdir -p "$build/doc/packaging"
 
 CGO_ENABLED=1 "$go" build -trimpath -buildvcs=false -tags "$tags" -o "$build/srptd" \
 	-ldflags "-s -w -X github.com/srptd/srptd/internal/version.release=$VERSION" ./cmd/srptd
-"$build/srptd" man >"$build/srptd.8"
+${EMULATOR:-} "$build/srptd" man >"$build/srptd.8"
 gzip -9n "$build/srptd.8"
 for shell in bash fish zsh; do
-	"$build/srptd" completion $shell >"$build/$shell"
+	${EMULATOR:-} "$build/srptd" completion $shell >"$build/$shell"
 done
 cp -R packaging "$stage"
 cp -R README.md CONTRIBUTING.md LICENSE docs "$build/doc"
 cp LICENSE "$build/doc/copyright"
 # The manual links to these.
 find packaging -maxdepth 1 \( -name '*.toml' -o -name '*.service' -o -name 'alerts*' \) -exec cp -R {} "$build/doc/packaging" \;
+
+cp -R packaging/dkms packaging/dkms-*.sh "$build"
+sed -i "s/@VERSION@/$VERSION/g" "$build/dkms/dkms.conf" "$build"/dkms-*.sh
+echo srptd_dm >"$build/dkms-load.conf"
 
 # The newest symbol version that the program takes from a library.
 newest() { objdump -p "$build/srptd" | sed -n "s/.* $1_\([0-9.]*\)\$/\1/p" | sort -V | tail -1; }
@@ -63,5 +68,7 @@ export PACKAGE VERSION GLIBC LIBURING ARCH MAINTAINER SOURCE_DATE_EPOCH
 
 cd "$stage"
 for format in deb rpm; do
-	"$nfpm" package --config packaging/nfpm.yaml --packager $format --target "$output"
+	for config in nfpm nfpm-dkms; do
+		"$nfpm" package --config packaging/$config.yaml --packager $format --target "$output"
+	done
 done

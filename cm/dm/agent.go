@@ -82,7 +82,7 @@ type agentPort struct {
 // It cannot fail: a port's trouble is logged once, shown by [Agent.Status] and
 // retried, and a machine without InfiniBand leaves the agent asleep.
 func Start(config Config, log logrus.FieldLogger) *Agent {
-	return start(thisMachine(), openHotplug(), config, log)
+	return start(withPortBit(thisMachine(), log), openHotplug(), config, log)
 }
 
 func start(m machine, hotplug *os.File, config Config, log logrus.FieldLogger) *Agent {

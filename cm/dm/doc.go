@@ -4,5 +4,6 @@
 //
 // Userspace cannot set a port's IsDeviceManagementSupported bit. Windows and
 // Discover ask every channel adapter and so find an Agent; srp_daemon and
-// ibsrpdm ask only ports with the bit and do not.
+// ibsrpdm ask only ports with the bit, which an Agent has the optional kernel
+// module srptd_dm set.
 package dm

@@ -39,7 +39,17 @@ func (s *subnet) ibsrpdm(args ...string) string {
 	return stdout
 }
 
-func TestDiscoverAndIbsrpdmListTheTarget(t *testing.T) {
+// srpDaemon returns the add_target lines that one scan of srp_daemon would log in with.
+func (s *subnet) srpDaemon() string {
+	s.t.Helper()
+	stdout, stderr, err := s.run(s.on("host", "ibsrpdm", "client"), "srp_daemon", "-o", "-c", "-f", os.DevNull)
+	if err != nil {
+		s.t.Fatalf("srp_daemon: %v\n%s", err, stderr)
+	}
+	return stdout
+}
+
+func TestDiscoverAndSrptoolsListTheTarget(t *testing.T) {
 	s := newSubnet(t, true)
 	daemon := s.serve()
 	stdout, stderr, err := s.discover()
@@ -53,6 +63,9 @@ func TestDiscoverAndIbsrpdmListTheTarget(t *testing.T) {
 	if got != line {
 		t.Errorf("ibsrpdm -c printed %q, want %q", got, line)
 	}
+	if got := s.srpDaemon(); got != line {
+		t.Errorf("srp_daemon printed %q, want %q", got, line)
+	}
 	details := s.ibsrpdm()
 	for _, want := range []string{"IO class : 0100", "ID:        srptd", "service entries: 1", "SRP.T10:" + guid} {
 		if !strings.Contains(details, want) {
@@ -62,7 +75,7 @@ func TestDiscoverAndIbsrpdmListTheTarget(t *testing.T) {
 	daemon.stop()
 }
 
-// This is a real subnet's case, and the limit that docs/discovery.md states.
+// This is a real subnet's case without srptd-dkms.
 func TestOnlyDiscoverNeedsNoPortBit(t *testing.T) {
 	s := newSubnet(t, false)
 	s.serve()

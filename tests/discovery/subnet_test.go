@@ -37,7 +37,10 @@ func TestMain(m *testing.M) {
 }
 
 func build() error {
-	commands := [][]string{{"go", "build", "-o", filepath.Join(bin, "srptd"), "../../cmd/srptd"}}
+	var commands [][]string
+	if os.Getenv("GUEST_RIGS") == "" { // A guest is given its srptd.
+		commands = append(commands, []string{"go", "build", "-o", filepath.Join(bin, "srptd"), "../../cmd/srptd"})
+	}
 	for _, name := range []string{"port-bit", "client", "ibsrpdm"} {
 		commands = append(commands, []string{"cc", "-shared", "-fPIC", "-w", "-o", preload(name), "testdata/" + name + ".c", "-ldl"})
 	}
@@ -70,18 +73,23 @@ type subnet struct {
 }
 
 // newSubnet starts one. With portBit, the simulator gives a target's port the
-// IsDeviceManagementSupported bit, which no real port gets from userspace.
+// IsDeviceManagementSupported bit, which a real port gets from srptd-dkms.
 // Partitions besides the default one are lines of opensm's partitions.conf.
 func newSubnet(t *testing.T, portBit bool, partitions ...string) *subnet {
+	if portBit {
+		return newSubnetWith(t, []string{"PORT_BIT=1"}, partitions...)
+	}
+	return newSubnetWith(t, nil, partitions...)
+}
+
+// newSubnetWith passes settings to testdata/port-bit.c.
+func newSubnetWith(t *testing.T, settings []string, partitions ...string) *subnet {
 	s := &subnet{t: t, dir: t.TempDir(), socket: "srptd-" + rand.Text()[:12]}
 	topology, err := filepath.Abs("testdata/subnet.net")
 	if err != nil {
 		t.Fatal(err)
 	}
-	env := []string{"LD_PRELOAD=" + preload("port-bit")}
-	if portBit {
-		env = append(env, "PORT_BIT=1")
-	}
+	env := append(settings, "LD_PRELOAD="+preload("port-bit"))
 	s.start(env, "stdbuf", "-oL", "ibsim", "-s", "-n", topology).await("simulator ready")
 	conf := filepath.Join(s.dir, "partitions.conf")
 	if err := os.WriteFile(conf, []byte("Default=0x7fff: ALL=full;\n"+strings.Join(partitions, "\n")+"\n"), 0o600); err != nil {

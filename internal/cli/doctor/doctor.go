@@ -1,6 +1,6 @@
 // Package doctor looks for what would keep srptd from serving on this machine,
 // and names the command that fixes it. It changes nothing, loads no module and
-// opens no disk.
+// opens no disk. It also gathers the bundle that goes with a bug report.
 package doctor
 
 import (
@@ -40,6 +40,7 @@ const (
 	CheckMemlock     Check = "memlock"
 	CheckRing        Check = "io_uring"
 	CheckRival       Check = "ib_srpt"
+	CheckDiscovery   Check = "discovery"
 	CheckPermissions Check = "permissions"
 	CheckDisks       Check = "disks"
 	CheckDaemon      Check = "daemon"
@@ -92,8 +93,8 @@ func Examine(machine Machine, subject Subject) *Report {
 	}{
 		{CheckConfig, e.checkConfig}, {CheckModules, e.checkModules}, {CheckDevices, e.checkDevices},
 		{CheckPorts, e.checkPorts}, {CheckAddresses, e.checkAddresses}, {CheckMemlock, e.checkMemlock},
-		{CheckRing, e.checkRing}, {CheckRival, e.checkRival}, {CheckPermissions, e.checkPermissions},
-		{CheckDisks, e.checkDisks}, {CheckDaemon, e.checkDaemon},
+		{CheckRing, e.checkRing}, {CheckRival, e.checkRival}, {CheckDiscovery, e.checkDiscovery},
+		{CheckPermissions, e.checkPermissions}, {CheckDisks, e.checkDisks}, {CheckDaemon, e.checkDaemon},
 	} {
 		e.check = step.check
 		step.run()

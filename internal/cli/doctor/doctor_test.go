@@ -57,6 +57,7 @@ func newFake(t *testing.T) *fake {
 	f.write(ib+"state", "4: ACTIVE", ib+"link_layer", "InfiniBand", ib+"gids/0", "fe80::7", ib+"pkeys/0", "0xffff", ib+"pkeys/1", "0x0000",
 		roce+"state", "4: ACTIVE", roce+"link_layer", "Ethernet", roce+"gid_attrs/ndevs/0", "eth0",
 		manager+"/dev", "10:121", verbsClass+"/uverbs0", "", verbsClass+"/abi_version", "", madClass+"/umad0", "", madClass+"/issm0", "",
+		portBitClass+"/dev", "10:122", portBitNode, "",
 		nodes+"/rdma_cm", "", nodes+"/uverbs0", "", nodes+"/umad0", "", "/var/lib/x", "", "/srv/a.img", strings.Repeat("x", 512))
 	return f
 }
@@ -81,6 +82,13 @@ func (f *fake) remove(path string) {
 func (f *fake) loop() {
 	f.write(blockClass+"/loop0/loop/backing_file", "/srv/a.img", blockClass+"/loop0/dev", "7:0",
 		blockClass+"/loop0/loop0p1/partition", "1", blockClass+"/loop0p1/dev", "259:0", "/proc/self/mountinfo", "1 0 8:1 / / rw - ext4 /dev/sda1 rw")
+}
+
+// answerWithMask has a daemon answer discovery on the InfiniBand port, which has that cap_mask.
+func (f *fake) answerWithMask(mask string) {
+	f.daemon = running(1 << 30)
+	f.daemon.Ports = []admin.Port{{Device: "mlx4_0", Number: 1, Discovery: "answering"}}
+	f.write(ib+"cap_mask", mask)
 }
 
 func (f *fake) examine() *Report {
@@ -131,6 +139,9 @@ var faults = []struct {
 	{Failure, "answers discovery", func(f *fake) { f.write("/sys/module/ib_srpt/x", "") }},
 	{Warning, "modprobe -r ib_srpt", func(f *fake) { f.write("/sys/module/ib_srpt/x", ""); f.target = "native = 'off'" }},
 	{Failure, "listens on port 5555", func(f *fake) { f.write("/sys/module/ib_srpt/parameters/rdma_cm_port", "5555") }},
+	{Warning, "install ./srptd-dkms", func(f *fake) { f.remove(portBitClass) }},
+	{Warning, "u:99:w /dev/srptd_dm", func(f *fake) { f.denied = []string{portBitNode} }},
+	{Warning, "lacks the Device Management bit", func(f *fake) { f.answerWithMask("0x02514868") }},
 	{Failure, "u:99:rw /dev/infiniband/uverbs0", func(f *fake) { f.denied = []string{nodes + "/uverbs0"} }},
 	{Failure, "mknod -m 600 /dev/infiniband/rdma_cm c 10 121", func(f *fake) { f.remove(nodes + "/rdma_cm") }},
 	{Failure, "install -d -o 99 /var/lib/srptd", func(f *fake) { f.denied = []string{"/var/lib"} }},
@@ -190,6 +201,8 @@ func TestHealthyMachinesPass(t *testing.T) {
 		"no daemon":                 func(f *fake) { f.daemonErr = admin.ErrNotRunning },
 		"native logins alone":       func(f *fake) { f.links, f.target = nil, "ports = ['mlx4_0']" },
 		"a dead port left out":      func(f *fake) { f.write(ib+"state", "1: DOWN"); f.target = "ports = ['rxe0']" },
+		"the port bit set":          func(f *fake) { f.answerWithMask("0x02594868") },
+		"RoCE without srptd_dm":     func(f *fake) { f.remove(portBitClass); f.target = "ports = ['rxe0']" },
 		"a partition of its own":    func(f *fake) { f.write(ib+"pkeys/0", "0x7fff", ib+"pkeys/1", "0x8002") },
 		"a daemon with its own cap": func(f *fake) { f.daemon, f.Lockable = running(1<<30), nil },
 	} {

@@ -161,7 +161,7 @@ func (p *plan) targetTOML() (table string, hostChanges []string) {
 	hostChanges = []string{
 		guidAdvice, portAdvice,
 		fmt.Sprintf("hosts that log in with dgid= must use service_id=%016x; their other login options stay", nativeServiceBase+int(port)),
-		"srp_daemon does not find srptd; on Linux hosts use srptd discover and srptd connect",
+		"srp_daemon finds srptd only if the target has srptd-dkms; without it, Linux hosts use srptd discover and srptd connect",
 		p.extensionAdvice(),
 	}
 	return table, slices.DeleteFunc(hostChanges, func(s string) bool { return s == "" })

@@ -1,5 +1,5 @@
-// A preload for ibsrpdm, ahead of libumad2sim, that supplies what the simulator
-// lacks: two sysfs entries and a verbs device. It touches no MAD.
+// A preload for ibsrpdm and srp_daemon, ahead of libumad2sim, that supplies what the
+// simulator lacks: two sysfs entries and a verbs device. It touches no MAD.
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>
