@@ -14,21 +14,31 @@ import (
 )
 
 func newDoctorCommand() *cobra.Command {
-	var file string
-	var asJSON bool
+	var file, output string
+	var asJSON, bundle bool
 	cmd := &cobra.Command{
 		Use:   "doctor [--config FILE | PATH...]",
 		Short: "Check this machine, and say how to fix what is wrong",
 		Long: `Doctor checks the configuration, modules, adapters, ports, addresses, limits,
 permissions and disks, and prints a command for each fault. It changes nothing.
-Run it as the daemon's user. It exits with status 3 if a check fails.`,
-		Example: "  srptd doctor\n  srptd doctor /dev/sdb",
+Run it as the daemon's user. It exits with status 3 if a check fails.
+
+With --bundle it writes one file for a bug report instead: these checks, versions,
+firmware, limits, status and recent logs, without keys or the disks' data.`,
+		Example: "  srptd doctor\n  srptd doctor /dev/sdb\n  srptd doctor --bundle",
 	}
 	client := socketFlag(cmd)
 	cmd.Flags().StringVar(&file, "config", "", "check for this `FILE` (default the running daemon's, else "+config.DefaultFile+" if it exists)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVar(&bundle, "bundle", false, "write a file for a bug report")
+	cmd.Flags().StringVar(&output, "output", "", "the new `FILE` that --bundle writes (default srptd-bundle-TIME.txt)")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
-		if file != "" && len(paths) > 0 {
+		switch {
+		case bundle && (asJSON || len(paths) > 0):
+			return badInput(errors.New("--bundle takes neither --json nor a path; name its file with --output"))
+		case output != "" && !bundle:
+			return badInput(errors.New("--output needs --bundle"))
+		case file != "" && len(paths) > 0:
 			return badInput(errors.New("give --config or paths, not both"))
 		}
 		// A file that is named says where its own daemon listens.
@@ -39,6 +49,9 @@ Run it as the daemon's user. It exits with status 3 if a check fails.`,
 		subject, err := doctorSubject(cmd.Context(), daemon, file, paths)
 		if err != nil {
 			return err
+		}
+		if bundle {
+			return writeBundle(cmd, subject, output)
 		}
 		report := doctor.Examine(doctor.This(), subject)
 		if err = printReport(cmd.OutOrStdout(), report, asJSON); err == nil && report.Failures > 0 {

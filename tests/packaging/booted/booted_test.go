@@ -14,6 +14,7 @@ import (
 )
 
 //guest:rig afib
+//guest:rig srptd_dm
 
 // system is the installed root, with systemd as process 1 of its own namespaces.
 type system struct {
@@ -101,6 +102,7 @@ const configFile = "/etc/srptd/srptd.toml"
 
 func TestTheLifeOfAnInstallation(t *testing.T) {
 	lab.PatientFabric(t)
+	lab.LoadModule(t, "srptd_dm")
 	device := stallableDevice(t)
 	s := boot(t)
 
@@ -148,6 +150,18 @@ func TestTheLifeOfAnInstallation(t *testing.T) {
 	})
 	lab.Must(t, disk.WriteAt(fmt.Appendf(nil, "%-512s", "kept"), 0))
 	lab.Contains(t, s.run("srptd status"), "srptd 1.0.0: healthy")
+
+	t.Log("the sandbox, with that policy, lets the daemon reach the module of srptd-dkms")
+	s.run("echo InfiniBand >/run/link_layer; mount --bind /run/link_layer /sys/class/infiniband/rxe0/ports/1/link_layer")
+	s.run(`sed -i 's/^\[target\]$/&\nnative = "on"/' ` + configFile + "; systemctl restart srptd")
+	lab.Eventually(t, "the port bit", func() bool { return lab.HasPortBit(t, lab.Device) })
+
+	t.Log("the bundle has the journal, and no register from the crash")
+	bundle := s.run("journalctl --sync; srptd doctor --bundle --output /run/bundle; cat /run/bundle")
+	lab.Contains(t, bundle, "srp_daemon can find the target", "disk online", "SIGABRT", "Main process exited")
+	if register := regexp.MustCompile(`\brsp +\S+`).FindString(bundle); !strings.HasSuffix(register, " _") {
+		t.Errorf("the bundle shows %q", register)
+	}
 
 	t.Log("a purge stops the units, and leaves configuration, state and disks")
 	s.run("systemctl stop srptd-connect")
