@@ -178,7 +178,7 @@ bench: deps
 # Takes the profile that guides the compiler when it builds srptd.
 pgo:
 	@mkdir -p bin
-	$(GO) test -trimpath -o bin/srp.test -run '^$$' -bench 'Poller$$' -benchtime 10s -outputdir bin -cpuprofile srp.pprof ./srp
+	$(GO) test -trimpath -o bin/srp.test -run '^$$' -bench 'Mixed$$' -benchtime 10s -outputdir bin -cpuprofile srp.pprof ./srp
 	$(GO) tool pprof -proto -output cmd/srptd/default.pgo bin/srp.test bin/srp.pprof
 
 # Takes docs/top.svg from a real run.

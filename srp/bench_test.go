@@ -51,7 +51,7 @@ type layout struct {
 	reserved, limited bool
 }
 
-// driver steps a target that has a null disk and no adapter.
+// driver steps a target that has no adapter.
 type driver struct {
 	tb      testing.TB
 	target  *srp.Target
@@ -61,11 +61,10 @@ type driver struct {
 	feeders []*feeder
 }
 
+// newDriver serves a null disk.
 func newDriver(tb testing.TB, kind traffic, shape layout) *driver {
 	tb.Helper()
-	d := &driver{tb: tb, device: &instantDevice{tb: tb}}
-	server, log := scsi.NewServer(), logrus.New()
-	log.SetOutput(io.Discard)
+	server := scsi.NewServer()
 	disk, err := server.NewDisk("null", scsi.DiskConfig{
 		Identity: scsi.Identity{Vendor: "srptd", Model: "null", Serial: "1"}, Store: backing.NewNull(loadBlocks * block), BlockSize: block,
 	})
@@ -77,27 +76,37 @@ func newDriver(tb testing.TB, kind traffic, shape layout) *driver {
 		disk.SetRate(farAbove)
 		server.SetHostRate("any", farAbove)
 	}
-	d.target = srp.New(srp.Options{
-		Server: server, Log: log, ID: srptest.TargetID, Pollers: shape.pollers,
-		PortID: func(srp.GUID, int) (scsi.PortID, error) { return 1, nil },
-		Drive:  func(step func() srp.Progress) { d.loops = append(d.loops, step) },
-	})
-	hosts := []srp.Host{{Name: "any", Allow: []srp.Rule{{Any: true}}, LUNs: scsi.LUNMap{0: {Disk: disk}}}}
-	d.target.SetPolicy(srp.Policy{Hosts: hosts, Credits: 128, LoginRate: 1000}, func() {}) // The daemon's defaults.
-	d.target.Deliver(srp.Event{Kind: srp.EventDeviceAdded, Device: d.device})
-	d.login(max(shape.channels, 1))
-	for i, w := range d.device.waiters {
-		d.feeders = append(d.feeders, &feeder{instantWaiter: w, step: d.loops[i+1], iu: kind.command.Append(nil, 68), depth: cmp.Or(shape.depth, loadDepth)})
-	}
-	if len(d.feeders) != max(shape.pollers, 1) {
-		tb.Fatalf("the target has %d pollers", len(d.feeders))
-	}
+	d := startDriver(tb, server, scsi.LUNMap{0: {Disk: disk}}, shape)
 	for _, f := range d.feeders { // Takes the unit attentions, and touches every buffer.
+		f.iu = kind.command.Append(nil, 68)
 		_ = f.exchange(256 * len(f.conns))
 	}
 	if shape.reserved {
 		d.command(scsitest.ReserveOut(scsitest.Register, 0, 0, 1))
 		d.command(scsitest.ReserveOut(scsitest.Reserve, scsitest.ExclusiveAccess, 1, 0))
+	}
+	return d
+}
+
+// startDriver starts a target and logs its hosts in.
+func startDriver(tb testing.TB, server *scsi.Server, luns scsi.LUNMap, shape layout) *driver {
+	tb.Helper()
+	d, log := &driver{tb: tb, device: &instantDevice{tb: tb}}, logrus.New()
+	log.SetOutput(io.Discard)
+	d.target = srp.New(srp.Options{
+		Server: server, Log: log, ID: srptest.TargetID, Pollers: shape.pollers,
+		PortID: func(srp.GUID, int) (scsi.PortID, error) { return 1, nil },
+		Drive:  func(step func() srp.Progress) { d.loops = append(d.loops, step) },
+	})
+	hosts := []srp.Host{{Name: "any", Allow: []srp.Rule{{Any: true}}, LUNs: luns}}
+	d.target.SetPolicy(srp.Policy{Hosts: hosts, Credits: 128, LoginRate: 1000}, func() {}) // The daemon's defaults.
+	d.target.Deliver(srp.Event{Kind: srp.EventDeviceAdded, Device: d.device})
+	d.login(max(shape.channels, 1))
+	for i, w := range d.device.waiters {
+		d.feeders = append(d.feeders, &feeder{instantWaiter: w, step: d.loops[i+1], depth: cmp.Or(shape.depth, loadDepth)})
+	}
+	if len(d.feeders) != max(shape.pollers, 1) {
+		tb.Fatalf("the target has %d pollers", len(d.feeders))
 	}
 	return d
 }
