@@ -97,11 +97,8 @@ func unpackedKernel(dir string) (*Kernel, error) {
 func (k *Kernel) kbuildInToolchain(ctx context.Context, dir string, variables []string) error {
 	const script = `root=$0 headers=$1; shift
 mount --bind . "$root/tmp"
-mount --rbind /dev "$root/dev"
+for dir in dev proc; do mkdir -p "$root/$dir"; mount --rbind /$dir "$root/$dir"; done
 PATH=` + searchPath + ` TMPDIR=/tmp chroot "$root" make -C "$headers" M=/tmp modules "$@"`
-	if err := os.MkdirAll(filepath.Join(k.Toolchain, "dev"), 0o755); err != nil {
-		return err
-	}
 	args := []string{"--map-root-user", "--mount", "sh", "-ec", script, k.Toolchain, "/usr/src/linux-headers-" + k.Release}
 	_, err := tool(ctx, dir, "unshare", append(args, variables...)...)
 	return err

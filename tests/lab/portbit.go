@@ -15,6 +15,9 @@ import (
 func PoseAsInfiniBand(t testing.TB) {
 	t.Helper()
 	LoadModule(t, "ib_umad")
+	if exists("/sys/module/ib_srpt") { // An earlier test's LIO would answer in its place.
+		Run(t, "rmmod", "ib_srpt")
+	}
 	file, layer := filepath.Join(t.TempDir(), "link_layer"), rdmaDevices+Device+"/ports/1/link_layer"
 	Write(t, file, "InfiniBand\n")
 	Must(t, unix.Mount(file, layer, "", unix.MS_BIND, ""))
