@@ -6,6 +6,7 @@ import "C"
 import (
 	"fmt"
 	"math"
+	"math/bits"
 	"runtime"
 	"unsafe"
 
@@ -48,8 +49,8 @@ func (id *ID) transition(qp *verbs.QP, state C.enum_ibv_qp_state, adjust func(*C
 }
 
 // PrepareAccept takes a new queue pair as far towards RTS as the fabric allows
-// before Accept. The depths are used as they are. On InfiniBand and RoCE the peer
-// gets no access to local memory.
+// before Accept. The depths are not held to the device's limits. On InfiniBand
+// and RoCE the peer gets no access to local memory.
 func (id *ID) PrepareAccept(qp *verbs.QP, depths Depths) error {
 	if err := depths.check(); err != nil {
 		return err
@@ -76,13 +77,16 @@ func (id *ID) PrepareAccept(qp *verbs.QP, depths Depths) error {
 		return fmt.Errorf("%w (incoming read depth %d)", err, depths.Incoming)
 	}
 	err = id.transition(qp, C.IBV_QPS_RTS, func(attr *C.struct_ibv_qp_attr) {
-		attr.max_rd_atomic, attr.retry_cnt, attr.rnr_retry = C.uint8_t(depths.Outgoing), retries, finiteRNRRetries
+		attr.max_rd_atomic, attr.retry_cnt, attr.rnr_retry = C.uint8_t(floorToPowerOfTwo(depths.Outgoing)), retries, finiteRNRRetries
 	})
 	if err != nil {
 		return fmt.Errorf("%w (outgoing read depth %d)", err, depths.Outgoing)
 	}
 	return nil
 }
+
+// floorToPowerOfTwo keeps mlx4 and mlx5, which round a read depth up, from sending more READs than the peer allows.
+func floorToPowerOfTwo(depth int) int { return 1 << bits.Len(uint(depth)) >> 1 }
 
 // roceService returns the channel's type of service if the ID is on a RoCE port, and otherwise 0.
 func (id *ID) roceService(device *verbs.Device) (uint8, error) {

@@ -31,7 +31,7 @@ int glue_post_send(const struct glue_call *call) {
       wr[i].wr_id = w->id;
       wr[i].next = &wr[i + 1];
       wr[i].sg_list = &sge[i];
-      wr[i].num_sge = w->length != 0;
+      wr[i].num_sge = w->length ? 1 : how.empty_sges;
       wr[i].opcode = w->opcode;
       wr[i].send_flags = flags;
       wr[i].imm_data = 0;
@@ -113,7 +113,9 @@ void glue_destroy_cq(struct ibv_cq *cq) {
 }
 
 struct ibv_mr *glue_register(struct ibv_pd *pd, void *addr, size_t length, unsigned access) {
-  return ibv_reg_mr(pd, addr, length, access);
+  // The bus may then reorder the adapter's writes, which is faster. No one reads a buffer before its completion, which stays
+  // behind them. A kernel or device without the feature ignores the flag.
+  return ibv_reg_mr(pd, addr, length, access | IBV_ACCESS_RELAXED_ORDERING);
 }
 
 int glue_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr) {

@@ -25,9 +25,9 @@ struct glue_completion {
   uint8_t status;
 };
 
-// What a queue pair does for all its work: the longest SEND to copy inline, and flags to add.
+// What a queue pair does for all its work: the longest SEND to copy inline, flags to add, and how many SGEs empty work has.
 struct glue_sending {
-  uint32_t max_inline, send_flags, write_flags;
+  uint32_t max_inline, send_flags, write_flags, empty_sges;
 };
 
 // The calls of the data path never wait, and all take this. It mirrors call in Go.

@@ -96,8 +96,11 @@ func (d *Device) createQP(cfg QPConfig, inline C.uint32_t) (*QP, error) {
 	}, nil
 }
 
-// softIWARPVendor is the vendor ID of the kernel's siw driver.
-const softIWARPVendor = 0x626d74
+// The vendor IDs of the kernel's siw driver, and of bnxt_re's adapters.
+const (
+	softIWARPVendor = 0x626d74
+	broadcomVendor  = 0x14e4
+)
 
 // sending makes siw keep the rule that a completion proves all earlier work done.
 // Left alone it corrupts data in two ways: it completes a SEND or WRITE ahead of
@@ -107,6 +110,11 @@ func (d *Device) sending(inline C.uint32_t) C.struct_glue_sending {
 	how := C.struct_glue_sending{max_inline: inline}
 	if d.vendor == softIWARPVendor {
 		how.send_flags, how.write_flags = C.IBV_SEND_FENCE, C.IBV_SEND_FENCE|C.IBV_SEND_SIGNALED
+	}
+	// Broadcom's adapters have refused a request with no room for an SGE, and since 2021 their
+	// driver leaves none. Others do not get an empty SGE, which some take for 2 GiB.
+	if d.vendor == broadcomVendor {
+		how.empty_sges = 1
 	}
 	return how
 }

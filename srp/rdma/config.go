@@ -200,7 +200,7 @@ func (c ListenConfig) endpoints(listener cm.Address, ports []Port, pkeys map[net
 	}
 	var list []Endpoint
 	for _, port := range ports {
-		if port.State != verbs.PortActive {
+		if port.State != verbs.PortActive || port.Device.GUID == 0 { // See errNoGUID.
 			continue
 		}
 		at := Endpoint{Device: port.Device.Name, Port: port.Number, Link: port.Link}

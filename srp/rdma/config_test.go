@@ -74,7 +74,7 @@ func TestNormalizingKeepsReachAndEndsOverlap(t *testing.T) {
 func TestEndpoints(t *testing.T) {
 	ip := netip.MustParseAddr
 	port := func(device string, number int, link srp.LinkKind, addrs ...netip.Addr) Port {
-		return Port{Device: srp.DeviceInfo{Name: device}, Number: number, Link: link, State: verbs.PortActive, Addrs: addrs}
+		return Port{Device: srp.DeviceInfo{Name: device, GUID: 1}, Number: number, Link: link, State: verbs.PortActive, Addrs: addrs}
 	}
 	ports := []Port{
 		port("ib", 1, srp.InfiniBand, ip("10.0.0.1"), ip("10.0.1.1")),

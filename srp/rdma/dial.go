@@ -82,6 +82,9 @@ func (l *Link) resolve(ctx context.Context, to cm.Address) (err error) {
 
 func (l *Link) attach(deliver func(srp.Event)) (err error) {
 	route := l.id.Route()
+	if route.Device.Name == "" {
+		return fmt.Errorf("the RDMA device that leads there %w", errNoGUID)
+	}
 	l.device, err = openDevice(route.Device, deliver, func() {})
 	if err != nil {
 		return err

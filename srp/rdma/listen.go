@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -18,6 +19,9 @@ var (
 		"allowed RDMA port; check `rdma link` and `ip address`")
 	errNoService = errors.New("no host can connect yet: native logins need an active InfiniBand port " +
 		"among the allowed ports and pkeys; check `rdma link` and the subnet manager")
+	// errNoGUID follows the name of a device. librdmacm does not say which device a connection is on if its GUID is 0.
+	errNoGUID = errors.New("has a node GUID of 0, as virtual functions do at first, and so can carry no login; " +
+		"give it a MAC or node_guid with `ip link set PARENT vf NUMBER`, and bind its driver again")
 )
 
 // Listen makes cfg the places where connections are taken. Listeners that it
@@ -75,7 +79,7 @@ func (f *Fabric) CheckListen(cfg ListenConfig) error {
 			defer f.closeListenerLocked(addr) // It stays until the end, since a later address may clash with it.
 		}
 		inOwnWay := errors.Is(err, unix.EADDRINUSE) && len(f.inTheWayLocked(addr, wanted)) > 0
-		if err != nil && !mayMend(err) && !inOwnWay {
+		if err != nil && !mayMend(err) && !inOwnWay && !shadowed(addr, wanted, err) {
 			return err
 		}
 	}
@@ -94,7 +98,7 @@ func (f *Fabric) addListenersLocked(cfg ListenConfig) error {
 		if errors.Is(err, unix.EADDRINUSE) && f.makeWayLocked(addr, wanted) {
 			err = f.openListenerLocked(addr)
 		}
-		if err != nil && !mayMend(err) {
+		if err != nil && !mayMend(err) && !shadowed(addr, wanted, err) {
 			return err
 		}
 	}
@@ -124,6 +128,13 @@ func mayMend(err error) bool {
 	return errors.Is(err, unix.EADDRNOTAVAIL) || errors.Is(err, unix.ENODEV)
 }
 
+// shadowed reports whether a driver has refused [::] beside 0.0.0.0, as irdma does before Linux 6.3,
+// which takes them for the same address. Hosts can still log in by IPv4.
+func shadowed(addr cm.Address, wanted []cm.Address, err error) bool {
+	return errors.Is(err, unix.ENOMEM) && addr.IP.Addr() == netip.IPv6Unspecified() &&
+		slices.Contains(wanted, cm.Address{IP: netip.AddrPortFrom(netip.IPv4Unspecified(), addr.IP.Port())})
+}
+
 // keepListenersLocked makes the listeners those of the configuration in force, as far as it can.
 func (f *Fabric) keepListenersLocked() {
 	ports := f.portsLocked()
@@ -139,13 +150,21 @@ func (f *Fabric) keepListenersLocked() {
 	}
 	reachable := false
 	for _, addr := range wanted {
-		if err := f.openListenerLocked(addr); err != nil && f.listenErr == nil {
+		err, needed := f.openListenerLocked(addr), len(f.config.endpoints(addr, ports, f.pkeys)) > 0
+		switch {
+		case err == nil || f.listenErr != nil:
+		case !shadowed(addr, wanted, err):
 			f.listenErr = err
+		case needed:
+			f.listenErr = fmt.Errorf("%w; irdma before Linux 6.3 cannot listen on both 0.0.0.0 and [::], so name the addresses in listen", err)
 		}
-		reachable = reachable || len(f.config.endpoints(addr, ports, f.pkeys)) > 0
+		reachable = reachable || needed
 	}
+	nameless := slices.IndexFunc(ports, func(p Port) bool { return p.Device.GUID == 0 && f.config.allowsPort(p) })
 	switch {
 	case reachable || f.listenErr != nil:
+	case nameless >= 0:
+		f.listenErr = fmt.Errorf("RDMA device %s %w", ports[nameless].Device.Name, errNoGUID)
 	case f.config.NativeOnly:
 		f.listenErr = errNoService
 	default:
@@ -197,6 +216,9 @@ func (f *Fabric) onListenerEventLocked(addr cm.Address, id *cm.ID, event cm.Even
 
 func (f *Fabric) takeRequestLocked(event cm.Event, native bool) error {
 	route := event.Request.Route()
+	if route.Device.Name == "" {
+		return fmt.Errorf("its RDMA device %w", errNoGUID)
+	}
 	if f.adapterLocked(route.Device) == nil {
 		f.scanLocked() // The request may have come through a new device, on which the kernel listens before we hear of it.
 	}

@@ -105,6 +105,11 @@ func TestLinkGoesDownAndUpUnderLoad(t *testing.T) {
 		awaitOffer(t, d, a.ip, true)
 		held.finish(t)
 		rodeOut()
+		session.Logout(t)
+		lab.Eventually(t, "the logout", func() bool { return len(channelsOn(t, d, a.name)) == 0 })
+		if lost := statusOf(t, d).Hosts[0].LostPaths; len(lost) > 0 {
+			t.Errorf("a logout counts as a loss: %+v", lost)
+		}
 		undisturbed()
 	})
 }
@@ -117,6 +122,9 @@ func TestAddressChanges(t *testing.T) {
 		lab.Run(t, "ip", "address", "delete", a.ip+"/24", "dev", a.link)
 		awaitOffer(t, d, a.ip, false)
 		lab.Eventually(t, "the address's channels to drain", func() bool { return len(channelsOn(t, d, a.name)) == 0 })
+		lab.Eventually(t, "status to show the loss", func() bool {
+			return strings.Contains(lab.Run(t, "srptd", "status", "--socket", d.Socket), "connected, LOST 1 of 2 paths")
+		})
 		a.ip = "198.51.100.2"
 		lab.Run(t, "ip", "address", "add", a.ip+"/24", "dev", a.link)
 
