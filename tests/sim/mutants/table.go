@@ -30,6 +30,22 @@ var mutants = []mutant{
 		file: "srp/control_reserve.go", old: "return errUnfairShare", new: "",
 	},
 	{
+		name: "a queue pair is destroyed before its receives have flushed", test: "TestQueuePairIsDestroyedAfterItsReceivesAreFlushed",
+		file: "srp/control_connection.go", old: "c.flushed && c.lastReceive", new: "c.flushed",
+	},
+	{
+		name: "a queue is polled during a destroy", test: "TestQueueIsNotPolledWhileItsQueuePairIsDestroyed",
+		file: "srp/control_connection.go", old: "c.queues.withoutPolling(c.conn.Close)", new: "c.conn.Close()",
+	},
+	{
+		name: "a reconnect does not wait for its old buffers", test: "TestSixtyFourPathsOfLargeHosts",
+		file: "srp/control_credits.go", old: "t.opts.Clock() + holdTime", new: "0",
+	},
+	{
+		name: "a hung write keeps all of its channel's credits", test: "TestReconnectKeepsItsCreditsBesideAHungWrite",
+		file: "srp/control_credits.go", old: "min(c.promised.buffers, commands)", new: "c.promised.buffers",
+	},
+	{
 		name: "a poller does not arm again", test: "TestEveryDescriptorForm",
 		file: "srp/poller_loop.go", old: "s.armed = false", new: "_ = s",
 	},
