@@ -2,6 +2,7 @@ package backing_test
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -9,7 +10,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -94,7 +94,7 @@ func besideFio(b *testing.B, row, path string, direct bool) {
 	}
 	s := open(b, path, backing.Options{Direct: mode})
 	period := time.Duration(chosen.Count(500, 20)) * time.Millisecond
-	flush := func() { must(b, driver(b, 1, false).Do(s, &backing.Request{Op: backing.OpFlush})) }
+	flush := func() { must(b, driver(b, 1, storeio.Served).Do(s, &backing.Request{Op: backing.OpFlush})) }
 	for _, job := range rowJobs {
 		if f := (figure.Figure{Row: row, Job: job.name, Unit: "IOPS"}); chosen.Job(f.Job) {
 			f.Value, f.Peer = figure.Alternate(chosen.Count(7, 1),
@@ -126,37 +126,34 @@ func (j rowJob) onFio(b *testing.B, path, direct string, period time.Duration) f
 
 // onStore submits, polls and sleeps as a poller does, and returns the requests per second.
 func (j rowJob) onStore(b *testing.B, s backing.Store, period time.Duration) float64 {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	q, sleep := sleepyQueue(b)
 	data, idle := storeio.Aligned(b, rowDepth*page), make([]*backing.Request, 0, rowDepth)
 	copy(data, storeio.Pattern(2, len(data)))
+	var failure error
 	for i := range rowDepth {
 		r := &backing.Request{Op: j.op, Durable: j.durable, Data: data[i*page:][:page]}
-		r.Done = func() { idle = append(idle, r) }
+		r.Done = func() { idle, failure = append(idle, r), cmp.Or(failure, r.Err) }
 		r.Done()
 	}
 	start, count, batch := time.Now(), 0, make([]*backing.Request, 0, rowDepth)
-	for running := true; running || len(idle) < rowDepth; running = time.Since(start) < period {
-		if running {
-			batch, idle = idle, batch[:0]
-			for _, r := range batch {
-				r.Offset = rand.Int64N(rowSize/page) * page
-				count++
-				if s.Submit(q, r) {
-					r.Done()
+	q.Serve(func() {
+		for running := true; running || len(idle) < rowDepth; running = time.Since(start) < period {
+			if running {
+				batch, idle = idle, batch[:0]
+				for _, r := range batch {
+					r.Offset = rand.Int64N(rowSize/page) * page
+					count++
+					if s.Submit(q, r) {
+						r.Done()
+					}
 				}
 			}
-		}
-		if q.Poll() == 0 && (len(idle) == 0 || !running) {
-			sleep()
-		}
-		for _, r := range idle {
-			if r.Err != nil {
-				b.Fatal(r.Err)
+			if q.Poll() == 0 && (len(idle) == 0 || !running) {
+				sleep()
 			}
 		}
-	}
+	})
+	must(b, failure)
 	return float64(count) / time.Since(start).Seconds()
 }
 
@@ -170,7 +167,7 @@ func sleepyQueue(b *testing.B) (q *backing.Queue, sleep func()) {
 	return q, func() {
 		fds[1].Fd = int32(q.FD())
 		if n, err := unix.Poll(fds, 60_000); n == 0 && err == nil {
-			b.Fatal("nothing woke the poller")
+			panic("nothing woke the poller")
 		}
 		if fds[0].Revents != 0 {
 			_, _ = unix.Read(event, count) // Only resets the counter.

@@ -23,7 +23,7 @@ func BenchmarkFile(b *testing.B) {
 			durable bool
 		}{{"read", backing.OpRead, false}, {"write", backing.OpWrite, false}, {"durable", backing.OpWrite, true}} {
 			b.Run(kind.name+"/"+job.name, func(b *testing.B) {
-				d, data := driver(b, 1, false), storeio.Aligned(b, depth*page)
+				d, data := driver(b, 1, storeio.Served), storeio.Aligned(b, depth*page)
 				must(b, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 				requests := make([]backing.Request, depth)
 				b.ReportAllocs()

@@ -90,7 +90,7 @@ func TestAllGeometry(t *testing.T) {
 }
 
 func TestWriteProtection(t *testing.T) {
-	d := driver(t, 1, false)
+	d := driver(t, 1, storeio.Served)
 	s := open(t, scsiDisk(t, "wp=1").path(), backing.Options{})
 	wantError(t, writePage(t, d, s, 0, true), syscall.EROFS)
 	if err := s.Close(); err != nil || !s.Info().ReadOnly {
@@ -116,7 +116,7 @@ func TestWriteProtection(t *testing.T) {
 }
 
 func TestVanishedDevice(t *testing.T) {
-	disk, d := scsiDisk(t), driver(t, 1, false)
+	disk, d := scsiDisk(t), driver(t, 1, storeio.Served)
 	for _, c := range []struct {
 		name, attribute, value string
 		direct                 backing.DirectMode
@@ -192,8 +192,8 @@ func TestFailedDirectWrite(t *testing.T) {
 	for _, kind := range []string{"device", "file"} {
 		path, setBroken := breakablePage(t, kind)
 		setBroken(true)
-		engines(t, func(t *testing.T, noRing bool) {
-			s, d := open(t, path, backing.Options{Direct: backing.DirectOn}), driver(t, 1, noRing)
+		engines(t, func(t *testing.T, way storeio.Way) {
+			s, d := open(t, path, backing.Options{Direct: backing.DirectOn}), driver(t, 1, way)
 			for range 2 {
 				wantNoLoss(t, writePage(t, d, s, page, true))
 				must(t, writePage(t, d, s, 0, true))
@@ -211,7 +211,7 @@ func TestFailedDirectWrite(t *testing.T) {
 func TestLostDataLeavesTheCache(t *testing.T) {
 	for _, kind := range []string{"device", "file"} {
 		path, setBroken := breakablePage(t, kind)
-		d, buffered := driver(t, 1, false), backing.Options{Direct: backing.DirectOff}
+		d, buffered := driver(t, 1, storeio.Served), backing.Options{Direct: backing.DirectOff}
 		wantMedium := func(when string, s backing.Store) {
 			got := make([]byte, page)
 			must(t, d.Do(s, &backing.Request{Op: backing.OpRead, Offset: page, Data: got}))

@@ -1,9 +1,9 @@
 package backing
 
-import "github.com/srptd/srptd/backing/internal/regular"
-
-// RingShare is one store's share of a ring.
-const RingShare = ringShare
+import (
+	"github.com/srptd/srptd/backing/internal/regular"
+	"github.com/srptd/srptd/backing/internal/sys"
+)
 
 // TransferThreads is the number of one store's I/O threads for transfers.
 const TransferThreads = transferThreads
@@ -32,5 +32,13 @@ func BeforeWork(s Store, hook func(flush bool)) {
 	}
 }
 
-// HasRing reports whether q has made its io_uring.
-func HasRing(q *Queue) bool { return q.ring != nil }
+// AroundCalls has hook stand in for each system call that a poller makes in place on a file store.
+func AroundCalls(s Store, hook func(call sys.Call) sys.Result) { fileOf(s).makeCall = hook }
+
+// Workers returns the number of a file store's worker threads.
+func Workers(s Store) (n int) {
+	for kind := range sys.Kinds {
+		n += fileOf(s).paths[kind].workers.Size()
+	}
+	return n
+}

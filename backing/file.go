@@ -9,11 +9,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/srptd/srptd/backing/internal/aio"
 	"github.com/srptd/srptd/backing/internal/blockdev"
 	"github.com/srptd/srptd/backing/internal/claim"
 	"github.com/srptd/srptd/backing/internal/iothread"
-	"github.com/srptd/srptd/backing/internal/pagecache"
 	"github.com/srptd/srptd/backing/internal/regular"
+	"github.com/srptd/srptd/backing/internal/sys"
 )
 
 // stage is what a request to a file is waiting for. Stages change only on the
@@ -27,8 +28,7 @@ import (
 type stage uint8
 
 const (
-	stageIO     stage = iota // the operation itself, on the ring or an I/O thread
-	stageAhead               // an I/O thread, to read ahead and go on to stageIO
+	stageIO     stage = iota // the operation itself
 	stageFollow              // a flush that another request runs
 	stageLead                // its queue, to start the next flush
 	stageSync                // the flush that it runs
@@ -40,9 +40,14 @@ const (
 type progress struct {
 	queue *Queue
 	file  *file
-	share *share // while it is in the ring
-	moved int    // bytes of Data transferred
+	moved int // bytes of Data transferred
 	stage stage
+	// route is where the system call of this stage is made.
+	route route
+	// returned says that the call has ended away from the queue, with result and perhaps a ticket.
+	returned bool
+	result   sys.Result
+	ticket   aio.Ticket
 	// started is the store's history at Submit.
 	started history
 	// repeats counts how often a failed flush has made the change start again.
@@ -60,7 +65,7 @@ type engine interface {
 }
 
 const (
-	// transferThreads bounds one store's blocking reads, writes and flushes.
+	// transferThreads bounds one store's reads that wait at once, and likewise its writes.
 	transferThreads = 64
 	// rangeThreads bounds its long operations, which so never hold up a transfer.
 	rangeThreads = 8
@@ -78,7 +83,7 @@ type file struct {
 	device  *blockdev.Device
 
 	direct   bool
-	inMemory bool // Nothing blocks, and there is nothing to flush.
+	inMemory bool // There is nothing to flush.
 	// readOnly is how fd was opened. Info.ReadOnly also follows a device's write protection.
 	readOnly bool
 	// writableFeatures are those of a device while it is not write-protected.
@@ -87,11 +92,14 @@ type file struct {
 	info atomic.Pointer[Info]
 	// intact is the lowest size at which the file was found cut short.
 	intact atomic.Int64
-	cache  pagecache.Reader
+	// paths has the way of each kind of system call.
+	paths [sys.Kinds]callPath
+	// makeCall makes a call in place. Tests replace it.
+	makeCall func(sys.Call) sys.Result
 
 	flusher   flusher
 	exposure  exposure
-	transfers *iothread.Group[Request]
+	transfers *iothread.Group[Request] // for those that take more than one plain call
 	ranges    *iothread.Group[Request]
 
 	mu     sync.Mutex // orders Refresh, Grow and Close
@@ -99,7 +107,7 @@ type file struct {
 }
 
 func newFile(path string, fd int, opts Options) *file {
-	f := &file{path: path, fd: fd, readOnly: opts.ReadOnly}
+	f := &file{path: path, fd: fd, readOnly: opts.ReadOnly, makeCall: sys.Call.Make}
 	f.exposure.unflushed.Store(true)
 	f.intact.Store(math.MaxInt64)
 	f.flusher.onFailure = opts.OnFlushFailure
@@ -148,13 +156,6 @@ func (f *file) startIO(r *Request) bool {
 	if r.span() == 0 {
 		return true
 	}
-	if q := r.queue; r.Op == OpWrite && q.sizeChecked != f {
-		// Check for truncation once for each batch of writes that enters the ring.
-		f.watchSize()
-		if !f.inMemory && q.ring != nil {
-			q.sizeChecked = f
-		}
-	}
 	switch {
 	case r.Offset+r.span() > f.intact.Load():
 		r.Err = f.ioError(ErrTruncated)
@@ -162,34 +163,19 @@ func (f *file) startIO(r *Request) bool {
 	case r.Op != OpRead && r.Op != OpWrite:
 		f.ranges.Submit(r, &r.link)
 		return false
-	case f.inMemory:
-		f.transferInline(r)
+	case f.inMemory && r.queue.baton == nil:
+		f.transferBlocking(r)
 		return f.endIO(r)
-	case r.Op == OpRead && !f.direct:
-		return f.readBuffered(r)
 	}
 	f.dispatch(r)
 	return false
 }
 
-// dispatch starts a transfer or flush that may block: on the ring if one call there
-// can do it, and otherwise on an I/O thread.
-func (f *file) dispatch(r *Request) {
-	if !f.fitsRing(r) || !r.queue.enqueue(r) {
-		f.transfers.Submit(r, &r.link)
-	}
-}
-
-func (f *file) fitsRing(r *Request) bool {
-	if r.stage == stageSync {
-		_, alone := f.flushFD()
-		return alone
-	}
-	return !f.misaligned(r)
-}
-
 // advance moves r on, once what its stage waited for has happened.
 func (f *file) advance(r *Request) bool {
+	if r.returned && !f.takeResult(r) {
+		return false
+	}
 	switch r.stage {
 	case stageIO:
 		return f.endIO(r)
@@ -242,10 +228,6 @@ func (f *file) runBlocking(r *Request) {
 	switch {
 	case r.stage == stageSync:
 		r.Err = f.ioError(f.engine.Flush())
-	case r.stage == stageAhead:
-		f.cache.ReadAhead(r.Offset, r.span())
-		r.stage = stageIO
-		f.transferBlocking(r)
 	case r.Op == OpRead || r.Op == OpWrite:
 		f.transferBlocking(r)
 	default:
@@ -263,6 +245,7 @@ func (f *file) Close() error {
 	f.closed = true
 	f.transfers.Close()
 	f.ranges.Close()
+	f.closePaths()
 	var err error
 	if !f.readOnly {
 		err = f.lastFlush()

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/srptd/srptd/backing/internal/pagecache"
+	"github.com/srptd/srptd/backing/internal/sys"
 )
 
 // flusher lets one flush run at a time, over all queues. Linux reports a
@@ -48,7 +48,7 @@ func (f *file) flushNow() error {
 func (f *file) lastFlush() error {
 	err := f.flushNow()
 	if failure := f.flusher.wait(); failure != nil {
-		pagecache.Drop(f.fd) // Linux keeps the pages that it failed to write, as clean ones.
+		sys.DropCache(f.fd) // Linux keeps the pages that it failed to write, as clean ones.
 		return failure
 	}
 	if err != nil && f.exposure.unflushed.Load() {
@@ -80,8 +80,8 @@ func (f *file) flush(r *Request) bool {
 	return false
 }
 
-// startRound is called at the end of a pass of Poll, so that all the writes
-// which ended in that pass share the round.
+// startRound is called at the start of a pass of Poll, so that all the writes
+// which ended in the last pass share the round.
 func (f *file) startRound(leader *Request) {
 	s := &f.flusher
 	s.mu.Lock()

@@ -25,9 +25,7 @@ func (f *file) probe(device bool, opts Options) error {
 		can := f.regular.Try(opts.ReadOnly)
 		info.Features |= only(can.Discard, CanDiscard|DiscardZeroes) | only(can.Copy, CanCopy) | only(can.Extent, CanMapExtents)
 	}
-	if info.Features.Has(CanPrefetch) {
-		f.cache.Start(f.fd)
-	}
+	f.choosePaths()
 	f.info.Store(&info)
 	// Updating the access time could make a cached read wait for the journal.
 	// Only the file's owner may turn that off.

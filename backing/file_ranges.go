@@ -67,7 +67,8 @@ func (f *file) zero(offset, length int64) error {
 		if err := f.checkIntact(end); err != nil {
 			return err
 		}
-		switch n, errno := sys.Transfer(sys.Write, f.fd, zeros[:min(end-offset, bounceSize)], offset, 0); {
+		n := sys.Call{Kind: sys.Write, FD: f.fd, Data: zeros[:min(end-offset, bounceSize)], Offset: offset}.Make()
+		switch errno := n.Errno(); {
 		case errno == syscall.EINTR:
 		case errno != 0:
 			return errno

@@ -11,7 +11,7 @@ import (
 	"github.com/srptd/srptd/backing/internal/sys"
 )
 
-// watchSize notes if a regular file has been cut short. It never blocks. It runs before
+// watchSize notes if a regular file has been cut short. It may block. It runs before
 // each change, or batch of writes, which would otherwise grow the file back with zeros in
 // place of the lost data. A cut that falls between it and the change can still be hidden.
 func (f *file) watchSize() {
@@ -20,8 +20,19 @@ func (f *file) watchSize() {
 	}
 	// Read first: Grow publishes a size only after the file has it.
 	want := f.info.Load().Size
-	if size, errno := f.regular.SizeNow(); errno == 0 && size < want {
+	if size, errno := f.regular.KnownSize(); errno == 0 && size < want {
 		f.cutAt(size)
+	}
+}
+
+// endsBefore notes that a transfer found nothing at an offset. It never blocks.
+func (f *file) endsBefore(offset int64) {
+	switch {
+	case f.regular == nil:
+	case f.regular.Volume.Kind == regular.Other:
+		f.cutAt(offset)
+	default:
+		f.watchSize()
 	}
 }
 

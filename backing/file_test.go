@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"os"
-	"runtime"
-	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -26,16 +24,16 @@ func eventually(tb testing.TB, condition func() bool) {
 	}
 }
 
-// eachFile runs test on every kind of file and both engines.
+// eachFile runs test on every kind of file and queue.
 func eachFile(t *testing.T, test func(t *testing.T, d *storeio.Driver, s backing.Store, path string)) {
 	for name, dir := range map[string]func(testing.TB) string{"tmpfs": memoryDir, "buffered": diskDir, "direct": diskDir} {
 		t.Run(name, func(t *testing.T) {
-			engines(t, func(t *testing.T, noRing bool) {
+			engines(t, func(t *testing.T, way storeio.Way) {
 				path, opts := image(t, dir(t), mib), backing.Options{}
 				if name == "direct" {
 					opts.Direct = backing.DirectOn
 				}
-				test(t, driver(t, 1, noRing), open(t, path, opts), path)
+				test(t, driver(t, 1, way), open(t, path, opts), path)
 			})
 		})
 	}
@@ -85,7 +83,7 @@ func TestDiscardFreesAndZeroKeeps(t *testing.T) {
 }
 
 func TestCopyBetweenStores(t *testing.T) {
-	d, dir, data := driver(t, 1, false), diskDir(t), storeio.Pattern(9, 2*page)
+	d, dir, data := driver(t, 1, storeio.Served), diskDir(t), storeio.Pattern(9, 2*page)
 	stores := []backing.Store{
 		open(t, image(t, dir, mib), backing.Options{}), open(t, image(t, dir, mib), backing.Options{}),
 		openRAM(t, mib), openRAM(t, mib),
@@ -111,8 +109,8 @@ func TestCopyBetweenStores(t *testing.T) {
 }
 
 func TestReadOfPartlyCachedFile(t *testing.T) {
-	engines(t, func(t *testing.T, noRing bool) {
-		s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, noRing)
+	engines(t, func(t *testing.T, way storeio.Way) {
+		s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, way)
 		must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 		must(t, unix.Fadvise(backing.Descriptor(s), 0, 0, unix.FADV_DONTNEED))
 		want, got := storeio.Pattern(0, mib), make([]byte, mib)
@@ -124,70 +122,8 @@ func TestReadOfPartlyCachedFile(t *testing.T) {
 	})
 }
 
-func TestRingIsMadeLate(t *testing.T) {
-	d := driver(t, 1, false)
-	write := backing.Request{Op: backing.OpWrite, Durable: true, Data: make([]byte, page)}
-	if !d.Start(open(t, image(t, memoryDir(t), mib), backing.Options{}), 0, &write) || backing.HasRing(d.Queues[0]) {
-		t.Fatal("a write to tmpfs was not inline")
-	}
-	must(t, d.Do(open(t, image(t, diskDir(t), mib), backing.Options{}), &write))
-	if !backing.HasRing(d.Queues[0]) {
-		t.Fatal("io_uring is not available, so the tests of the ring have run on I/O threads")
-	}
-	if fd := d.Queues[0].FD(); fd != -1 {
-		t.Errorf("an idle queue offers descriptor %d", fd)
-	}
-}
-
-func TestHungStoreOnRing(t *testing.T) {
-	dir, d := diskDir(t), driver(t, 1, false)
-	hung, healthy := open(t, image(t, dir, mib), backing.Options{}), open(t, image(t, dir, mib), backing.Options{})
-	pipe, _ := swapInPipe(t, hung)
-	requests := make([]backing.Request, 2*backing.RingShare)
-	for i := range requests {
-		requests[i] = backing.Request{Op: backing.OpRead, Data: make([]byte, 512)}
-		d.Start(hung, 0, &requests[i])
-	}
-	d.Poll()
-	runtime.GC()
-	must(t, d.Do(healthy, &backing.Request{Op: backing.OpWrite, Durable: true, Data: make([]byte, page)}))
-	if d.InFlight() != len(requests) {
-		t.Errorf("%d reads hang, want all", d.InFlight())
-	}
-	_, err := unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, len(requests)*512)
-	must(t, err)
-	_, err = unix.Write(pipe, bytes.Repeat([]byte{7}, len(requests)*512))
-	must(t, err)
-	d.Wait()
-	for i := range requests {
-		if r := &requests[i]; r.Err != nil || bytes.Count(r.Data, []byte{7}) != 512 {
-			t.Fatalf("read %d is not whole (%v)", i, r.Err)
-		}
-	}
-}
-
-func TestShortTransferIsContinued(t *testing.T) {
-	s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, false)
-	pipe, _ := swapInPipe(t, s)
-	want, r := storeio.Pattern(1, 512), backing.Request{Op: backing.OpRead, Data: make([]byte, 512)}
-	d.Start(s, 0, &r)
-	for part := range slices.Chunk(want, 200) {
-		_, err := unix.Write(pipe, part)
-		must(t, err)
-		eventually(t, func() bool {
-			d.Poll()
-			unread, err := unix.IoctlGetInt(pipe, unix.TIOCINQ)
-			return err != nil || unread == 0
-		})
-	}
-	d.Wait()
-	if r.Err != nil || !bytes.Equal(r.Data, want) {
-		t.Errorf("the read is not whole (%v)", r.Err)
-	}
-}
-
 func TestHungStoreOnThreads(t *testing.T) {
-	dir, d := diskDir(t), driver(t, 1, true)
+	dir, d := diskDir(t), driver(t, 1, storeio.Threads)
 	hung, healthy := open(t, image(t, dir, mib), backing.Options{}), open(t, image(t, dir, mib), backing.Options{})
 	var busy atomic.Int32
 	proceed := make(chan struct{})
@@ -227,9 +163,9 @@ var warmUpCalls = 50
 func TestNoAllocations(t *testing.T) {
 	for name, subject := range subjects {
 		t.Run(name, func(t *testing.T) {
-			engines(t, func(t *testing.T, noRing bool) {
-				s, d, data := subject.Open(t, mib), driver(t, 2, noRing), storeio.Aligned(t, page)
-				if noRing && (name == "buffered" || name == "direct") {
+			engines(t, func(t *testing.T, way storeio.Way) {
+				s, d, data := subject.Open(t, mib), driver(t, 2, way), storeio.Aligned(t, page)
+				if way == storeio.Threads && (name == "buffered" || name == "direct") {
 					startAllThreads(t, d, s, data)
 				}
 				requests := []backing.Request{

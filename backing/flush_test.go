@@ -29,7 +29,7 @@ func pipeAt(t *testing.T, fd int) (writeEnd int, restore func()) {
 }
 
 func TestFlushesShareRounds(t *testing.T) {
-	s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 3, true)
+	s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 3, storeio.Threads)
 	started, proceed := make(chan struct{}, 100), make(chan struct{})
 	backing.BeforeWork(s, func(bool) {
 		started <- struct{}{}
@@ -64,7 +64,7 @@ func TestFlushesShareRounds(t *testing.T) {
 // Each kind of durable request must end with a flush, and others must not.
 func TestDurableRequestsFlush(t *testing.T) {
 	for _, direct := range []backing.DirectMode{backing.DirectOff, backing.DirectOn} {
-		s, d := open(t, image(t, diskDir(t), mib), backing.Options{Direct: direct}), driver(t, 1, true)
+		s, d := open(t, image(t, diskDir(t), mib), backing.Options{Direct: direct}), driver(t, 1, storeio.Threads)
 		var flushes atomic.Int32
 		backing.BeforeWork(s, func(flush bool) {
 			if flush {
@@ -94,14 +94,14 @@ func wantBroken(t *testing.T, d *storeio.Driver, s backing.Store) {
 }
 
 func TestFailureIsSavedThenLasts(t *testing.T) {
-	engines(t, func(t *testing.T, noRing bool) {
+	engines(t, func(t *testing.T, way storeio.Way) {
 		for _, op := range []backing.Op{backing.OpFlush, backing.OpWrite} {
 			called, saved := make(chan error, 10), make(chan struct{})
 			s := open(t, image(t, diskDir(t), mib), backing.Options{OnFlushFailure: func(err error) {
 				called <- err
 				<-saved
 			}})
-			d := driver(t, 2, noRing)
+			d := driver(t, 2, way)
 			_, restore := swapInPipe(t, s)
 			requests := make([]backing.Request, 5)
 			for i := range requests {
@@ -132,7 +132,7 @@ func TestFailureIsSavedThenLasts(t *testing.T) {
 
 func TestOpenAsFailed(t *testing.T) {
 	for _, dir := range []string{diskDir(t), memoryDir(t)} {
-		wantBroken(t, driver(t, 1, false), open(t, image(t, dir, mib), backing.Options{
+		wantBroken(t, driver(t, 1, storeio.Served), open(t, image(t, dir, mib), backing.Options{
 			FlushFailed:    true,
 			OnFlushFailure: func(error) { t.Error("a known failure was saved again") },
 		}))
@@ -140,15 +140,15 @@ func TestOpenAsFailed(t *testing.T) {
 }
 
 func TestReadOnlyStoreKeepsAFailedFlush(t *testing.T) {
-	s, d := open(t, image(t, diskDir(t), mib), backing.Options{ReadOnly: true, FlushFailed: true}), driver(t, 1, false)
+	s, d := open(t, image(t, diskDir(t), mib), backing.Options{ReadOnly: true, FlushFailed: true}), driver(t, 1, storeio.Served)
 	wantError(t, d.Do(s, &backing.Request{Op: backing.OpFlush}), backing.ErrFlushFailed)
 	must(t, d.Do(s, &backing.Request{Op: backing.OpRead, Data: make([]byte, page)}))
 }
 
 func TestRemoteFlushTakesTheErrorOfEitherDescriptor(t *testing.T) {
-	engines(t, func(t *testing.T, noRing bool) {
+	engines(t, func(t *testing.T, way storeio.Way) {
 		for which := range 2 {
-			s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, noRing)
+			s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, way)
 			descriptors := []int{backing.Descriptor(s), backing.AsRemote(s)}
 			must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 			must(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Data: make([]byte, page)}))
@@ -169,17 +169,17 @@ func TestCloseReportsFailedFlush(t *testing.T) {
 }
 
 func TestPlainWriteErrorDoesNotLast(t *testing.T) {
-	s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, false)
+	s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, storeio.Served)
 	_, restore := swapInPipe(t, s)
-	wantError(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Data: make([]byte, page)}), syscall.EBADF)
+	wantError(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Data: make([]byte, page)}), syscall.ESPIPE)
 	restore()
 	must(t, d.Do(s, &backing.Request{Op: backing.OpWrite, Durable: true, Data: make([]byte, page)}))
 }
 
 // A failed flush lasts if, and only if, a change was made since the last good one.
 func TestFlushFailureLastsOnlyAfterAChange(t *testing.T) {
-	engines(t, func(t *testing.T, noRing bool) {
-		dir, d := diskDir(t), driver(t, 2, noRing)
+	engines(t, func(t *testing.T, way storeio.Way) {
+		dir, d := diskDir(t), driver(t, 2, way)
 		for seed := range uint64(20) {
 			s, random := open(t, image(t, dir, 4*page), backing.Options{}), rand.New(rand.NewPCG(seed, 0))
 			exposed, lost := true, false // The store's last user may have left changes.
@@ -219,7 +219,7 @@ func TestFlushFailureLastsOnlyAfterAChange(t *testing.T) {
 // Linux may give a write's error to a flush that ends before the write does.
 func TestWriteOvertakenByAFailedFlush(t *testing.T) {
 	for _, durable := range []bool{false, true} {
-		s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, true)
+		s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, storeio.Threads)
 		must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 		proceed := make(chan struct{})
 		backing.BeforeWork(s, func(flush bool) {
@@ -244,7 +244,7 @@ func TestWriteOvertakenByAFailedFlush(t *testing.T) {
 // A failed durable write may have been a failed flush. Alone it harms nothing, but a
 // write that reached the device's cache meanwhile must not be acknowledged.
 func TestDirectWriteOvertakenByAFailedOne(t *testing.T) {
-	s, d := open(t, image(t, diskDir(t), mib), backing.Options{Direct: backing.DirectOn}), driver(t, 1, true)
+	s, d := open(t, image(t, diskDir(t), mib), backing.Options{Direct: backing.DirectOn}), driver(t, 1, storeio.Threads)
 	var calls atomic.Int32
 	proceed := make(chan struct{})
 	backing.BeforeWork(s, func(bool) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"syscall"
 	"testing"
@@ -158,8 +157,8 @@ func TestFingerprintOutlastsDeviceNumber(t *testing.T) {
 }
 
 func TestDeviceResized(t *testing.T) {
-	engines(t, func(t *testing.T, noRing bool) {
-		m, d, data := newMapping(t, mib), driver(t, 1, noRing), storeio.Aligned(t, 2*page)
+	engines(t, func(t *testing.T, way storeio.Way) {
+		m, d, data := newMapping(t, mib), driver(t, 1, way), storeio.Aligned(t, 2*page)
 		s := open(t, m.path, backing.Options{})
 		m.sectors /= 2
 		m.load(m.healthy())
@@ -173,11 +172,11 @@ func TestDeviceResized(t *testing.T) {
 }
 
 func TestFullFileSystem(t *testing.T) {
-	engines(t, func(t *testing.T, noRing bool) {
+	engines(t, func(t *testing.T, way storeio.Way) {
 		onDisk, _ := mountExt4(t, lab.Loop(t, lab.Image(t, 16*mib)))
 		inMemory, _ := lab.Mount(t, "tmpfs", "tmpfs", "size=4m")
 		for _, dir := range []string{onDisk, inMemory} {
-			s, d := open(t, dir+"/disk", backing.Options{CreateSize: 32 * mib}), driver(t, 1, noRing)
+			s, d := open(t, dir+"/disk", backing.Options{CreateSize: 32 * mib}), driver(t, 1, way)
 			r := backing.Request{Op: backing.OpWrite, Durable: true, Data: make([]byte, mib)}
 			for d.Do(s, &r) == nil {
 				r.Offset += mib
@@ -192,9 +191,9 @@ func TestFullFileSystem(t *testing.T) {
 // The kernel reports lost writeback once. Every flush must hear of it, also
 // after the device has recovered.
 func TestLostWriteback(t *testing.T) {
-	engines(t, func(t *testing.T, noRing bool) {
+	engines(t, func(t *testing.T, way storeio.Way) {
 		for _, direct := range []backing.DirectMode{backing.DirectOff, backing.DirectOn} {
-			m, d := newMapping(t, mib), driver(t, 3, noRing)
+			m, d := newMapping(t, mib), driver(t, 3, way)
 			s := open(t, m.path, backing.Options{Direct: direct})
 			must(t, writePage(t, d, s, mib-page, false))
 			m.load(fmt.Sprintf("0 %d error", m.sectors))
@@ -213,16 +212,15 @@ func TestLostWriteback(t *testing.T) {
 	})
 }
 
-// bufferedDevice needs the kernel's workers as a file does, but never shares a file's line of writes.
 func bufferedDevice(t *testing.T) backing.Store {
 	return open(t, lab.Loop(t, lab.Image(t, mib)), backing.Options{Direct: backing.DirectOff})
 }
 
 // Submit and Poll must return, and another disk work, while a disk takes no I/O.
 func TestSuspendedDevice(t *testing.T) {
-	engines(t, func(t *testing.T, noRing bool) {
+	engines(t, func(t *testing.T, way storeio.Way) {
 		for _, kind := range []string{"device", "file"} {
-			m, d := newMapping(t, 32*mib), driver(t, 1, noRing)
+			m, d := newMapping(t, 32*mib), driver(t, 1, way)
 			path := m.path
 			if kind == "file" {
 				dir, _ := mountExt4(t, m.path)
@@ -235,7 +233,7 @@ func TestSuspendedDevice(t *testing.T) {
 			resume := sync.OnceFunc(func() { m.do("resume") })
 			t.Cleanup(resume)
 
-			requests, data := make([]backing.Request, backing.RingShare+44), storeio.Aligned(t, 8*mib)
+			requests, data := make([]backing.Request, 300), storeio.Aligned(t, 8*mib)
 			for i := range requests {
 				op := []backing.Op{backing.OpRead, backing.OpWrite, backing.OpFlush}[i%3]
 				requests[i] = backing.Request{Op: op, Durable: op == backing.OpWrite, Offset: int64(i * 4 * page), Data: data[i*page:][:page]}
@@ -258,10 +256,8 @@ func TestSuspendedDevice(t *testing.T) {
 	})
 }
 
-// Writes to more frozen files than the kernel would have workers for must hold up neither Poll nor another disk.
+// Writes to frozen files must hold up neither Poll nor another disk.
 func TestFrozenFileSystem(t *testing.T) {
-	runtime.LockOSThread() // as a poller does: the kernel's workers belong to a thread
-	defer runtime.UnlockOSThread()
 	dir, _ := mountExt4(t, lab.Loop(t, lab.Image(t, 32*mib)))
 	var frozen []backing.Store
 	for range 8 {
@@ -270,7 +266,7 @@ func TestFrozenFileSystem(t *testing.T) {
 		}
 	}
 	healthy := bufferedDevice(t)
-	d, data := driver(t, 1, false), storeio.Aligned(t, page)
+	d, data := driver(t, 1, storeio.Served), storeio.Aligned(t, page)
 	thaw := lab.Freeze(t, dir)
 	requests := make([]backing.Request, len(frozen)+1)
 	for i, s := range append(frozen, healthy) {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/srptd/srptd/backing/internal/blockdev"
 	"github.com/srptd/srptd/backing/internal/claim"
-	"github.com/srptd/srptd/backing/internal/pagecache"
 	"github.com/srptd/srptd/backing/internal/regular"
 	"github.com/srptd/srptd/backing/internal/sys"
 )
@@ -78,12 +77,13 @@ func Open(path string, opts Options) (Store, error) {
 		err = f.Grow(opts.GrowTo)
 	}
 	if err != nil {
+		f.closePaths()
 		_ = f.closeDescriptors() // nothing was written
 		return nil, err
 	}
 	switch {
 	case opts.FlushFailed:
-		pagecache.Drop(fd) // Linux keeps the pages that it failed to write, as clean ones.
+		sys.DropCache(fd) // Linux keeps the pages that it failed to write, as clean ones.
 	case !f.readOnly && (f.direct || f.device != nil):
 		// From here on we know whether a failure can lose data. A buffered file waits
 		// for its first flush, since whoever made it may have left much to write.

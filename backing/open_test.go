@@ -41,15 +41,16 @@ func image(tb testing.TB, dir string, size int) string {
 	return f.Name()
 }
 
-func driver(tb testing.TB, queues int, noRing bool) *storeio.Driver {
-	d := storeio.NewDriver(queues, noRing)
+func driver(tb testing.TB, queues int, way storeio.Way) *storeio.Driver {
+	d := way.Driver(queues)
 	tb.Cleanup(d.Close)
 	return d
 }
 
-func engines(t *testing.T, test func(t *testing.T, noRing bool)) {
-	t.Run("ring", func(t *testing.T) { test(t, false) })
-	t.Run("threads", func(t *testing.T) { test(t, true) })
+func engines(t *testing.T, test func(t *testing.T, way storeio.Way)) {
+	for _, way := range storeio.Ways() {
+		t.Run(string(way), func(t *testing.T) { test(t, way) })
+	}
 }
 
 func wantError(tb testing.TB, err, want error) {
@@ -158,7 +159,7 @@ func TestCreateAndGrow(t *testing.T) {
 	if info, err := backing.Grow(s, 130*mib); err != nil || info.Size != 130*mib {
 		t.Fatalf("Grow gave %+v, %v", info, err)
 	}
-	must(t, driver(t, 1, false).Do(s, &backing.Request{Op: backing.OpWrite, Offset: 130*mib - page, Data: make([]byte, page)}))
+	must(t, driver(t, 1, storeio.Served).Do(s, &backing.Request{Op: backing.OpWrite, Offset: 130*mib - page, Data: make([]byte, page)}))
 	_, err := backing.Grow(backing.NewNull(mib), 2*mib)
 	wantError(t, err, errors.ErrUnsupported)
 }
@@ -192,7 +193,7 @@ func TestFileOpensRightAfterClose(t *testing.T) {
 
 func TestReadOnlyAndProbesChangeNothing(t *testing.T) {
 	const size = 3*page + 700
-	path, d := image(t, diskDir(t), size), driver(t, 1, false)
+	path, d := image(t, diskDir(t), size), driver(t, 1, storeio.Served)
 	must(t, open(t, path, backing.Options{}).Close())
 	s := open(t, path, backing.Options{ReadOnly: true})
 	if info := s.Info(); !info.ReadOnly || info.Size != 3*page+512 || info.Features != backing.CanMapExtents|backing.CanPrefetch {
@@ -217,7 +218,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 		return len(entries)
 	}
 	descriptors, goroutines := count(), runtime.NumGoroutine()
-	d, s := storeio.NewDriver(1, false), open(t, path, backing.Options{GrowTo: 2 * mib})
+	d, s := storeio.Served.Driver(1), open(t, path, backing.Options{GrowTo: 2 * mib})
 	refused(t, path, backing.Options{}, backing.ErrLocked)
 	must(t, d.Do(s, &backing.Request{Op: backing.OpZero, Length: page, Durable: true}))
 	d.Close()

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"syscall"
 
-	"github.com/srptd/srptd/backing/internal/sys"
 	"github.com/srptd/srptd/internal/fifo"
 )
 
@@ -22,14 +21,6 @@ var (
 // changes reports whether op alters a store.
 func (op Op) changes() bool {
 	return op == OpWrite || op == OpDiscard || op == OpZero || op == OpCopy || op == OpWriteSame || op == OpCompareAndWrite
-}
-
-// direction returns that of OpRead or OpWrite.
-func (op Op) direction() sys.Direction {
-	if op == OpWrite {
-		return sys.Write
-	}
-	return sys.Read
 }
 
 // span returns the number of bytes that r covers.

@@ -43,7 +43,7 @@ func TestCopyPassesOnlyVerbatimWrappers(t *testing.T) {
 		{"verbatim over embedded", func(s backing.Store) backing.Store { return forward(&embedder{s}) }, false},
 		{"embedded over verbatim", func(s backing.Store) backing.Store { return &embedder{forward(s)} }, false},
 	}
-	d, data := driver(t, 1, false), storeio.Pattern(1, page)
+	d, data := driver(t, 1, storeio.Served), storeio.Pattern(1, page)
 	for _, kind := range []string{"ram", "buffered"} {
 		from, to := subjects[kind].Open(t, mib), subjects[kind].Open(t, mib)
 		must(t, d.Do(from, &backing.Request{Op: backing.OpWrite, Data: data}))
@@ -98,7 +98,7 @@ func TestAs(t *testing.T) {
 func TestOnlyAVerbatimWrapperHasFeatures(t *testing.T) {
 	inner := openRAM(t, mib)
 	defer inner.Close()
-	d, wrapper := driver(t, 1, false), backing.Wrapper{Store: inner}
+	d, wrapper := driver(t, 1, storeio.Served), backing.Wrapper{Store: inner}
 	if wrapper.Info().Features != 0 || forward(inner).Info().Features != inner.Info().Features {
 		t.Errorf("the features are %b, and %b if Verbatim", wrapper.Info().Features, forward(inner).Info().Features)
 	}

@@ -60,11 +60,10 @@ echo srptd_dm >"$build/dkms-load.conf"
 newest() { objdump -p "$build/srptd" | sed -n "s/.* $1_\([0-9.]*\)\$/\1/p" | sort -V | tail -1; }
 
 GLIBC=$(newest GLIBC)
-LIBURING=$(newest LIBURING)
 ARCH=$("$go" env GOARCH)
 MAINTAINER=${MAINTAINER:-The srptd project}
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
-export PACKAGE VERSION GLIBC LIBURING ARCH MAINTAINER SOURCE_DATE_EPOCH
+export PACKAGE VERSION GLIBC ARCH MAINTAINER SOURCE_DATE_EPOCH
 
 cd "$stage"
 for format in deb rpm; do

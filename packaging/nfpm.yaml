@@ -30,7 +30,6 @@ overrides:
       - libibumad3
       - libibverbs1
       - librdmacm1
-      - liburing2 (>= ${LIBURING})
       - ibverbs-providers # the adapters' drivers, which libibverbs loads at run time
       - ${DEB_DEPENDS}
   rpm:
@@ -39,7 +38,6 @@ overrides:
       - libibumad.so.3()(64bit)
       - libibverbs.so.1()(64bit)
       - librdmacm.so.1()(64bit)
-      - liburing.so.2(LIBURING_${LIBURING})(64bit)
       - ${RPM_DEPENDS}
 
 rpm:

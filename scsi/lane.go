@@ -18,7 +18,7 @@ type LaneOptions struct {
 	Clock func() time.Duration
 	// Pool is the first value for SetPool.
 	Pool int
-	// NoRing keeps the lane off io_uring.
+	// NoRing is that of backing.QueueOptions.
 	NoRing bool
 }
 
@@ -81,6 +81,9 @@ func (s *Server) NewLane(opts LaneOptions) *Lane {
 	return l
 }
 
+// Serve runs the transport's loop as backing.Queue.Serve does, with Step in the place of Poll.
+func (l *Lane) Serve(loop func()) { l.stores.Serve(loop) }
+
 // Step does the work that is waiting and reports whether there was any. The
 // thread may sleep if it has called nothing since a Step that returned false.
 func (l *Lane) Step() bool {
@@ -92,6 +95,7 @@ func (l *Lane) Step() bool {
 		worked = true
 	}
 	l.serveThrottles()
+	l.clockFresh = false // The stores' calls take time.
 	worked = l.stores.Poll() > 0 || worked
 	l.clockFresh = false
 	return worked

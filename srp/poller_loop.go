@@ -2,7 +2,6 @@ package srp
 
 import (
 	"fmt"
-	"runtime"
 	"time"
 
 	"github.com/srptd/srptd/internal/fifo"
@@ -44,10 +43,11 @@ type poller struct {
 	batch       []Work
 }
 
-func (p *poller) run() {
-	// The kernel finishes ring requests on the thread that submitted them, so it is the poller's for life.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
+func (p *poller) run() { p.lane.Serve(p.loop) }
+
+// loop is the poller's thread. If a store's call holds that thread in the lane's
+// step, the loop starts again on another, so step keeps nothing across that point.
+func (p *poller) loop() {
 	defer p.near.enter()()
 	for {
 		progress := p.step()

@@ -31,7 +31,7 @@ type Options struct {
 	// CPUsNear, if set, gives the CPUs of a device's NUMA node, or none. Its pollers run on
 	// those that the process may use, if that is at least Pollers, and its queues are made there.
 	CPUsNear func(device string) []int
-	// NoRing keeps the pollers off io_uring.
+	// NoRing is that of backing.QueueOptions, for every poller.
 	NoRing bool
 	// ChannelBook may be nil; see Policy.PathChannels.
 	ChannelBook ChannelBook

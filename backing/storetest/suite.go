@@ -45,9 +45,9 @@ type Subject struct {
 type fixture struct {
 	Subject
 	*storeio.Driver
-	store  backing.Store
-	info   backing.Info
-	noRing bool
+	store backing.Store
+	info  backing.Info
+	way   storeio.Way
 }
 
 const (
@@ -56,7 +56,7 @@ const (
 	hugeSize  = 3 << 40
 )
 
-// Run tests a kind of store, through queues with io_uring and without.
+// Run tests a kind of store, through each kind of queue.
 func Run(t *testing.T, s Subject) {
 	tests := []struct {
 		name string
@@ -77,14 +77,14 @@ func Run(t *testing.T, s Subject) {
 		{"Pollers", storeSize, (*fixture).testPollers},
 		{"Huge", hugeSize, (*fixture).testHuge},
 	}
-	for _, queue := range []string{"ring", "threads"} {
+	for _, way := range storeio.Ways() {
 		for _, test := range tests {
 			if test.size == hugeSize && !s.Huge {
 				continue
 			}
-			t.Run(queue+"/"+test.name, func(t *testing.T) {
-				f := &fixture{Subject: s, store: s.Open(t, test.size), noRing: queue == "threads"}
-				f.Driver, f.info = storeio.NewDriver(queues, f.noRing), f.store.Info()
+			t.Run(string(way)+"/"+test.name, func(t *testing.T) {
+				f := &fixture{Subject: s, store: s.Open(t, test.size), way: way}
+				f.Driver, f.info = way.Driver(queues), f.store.Info()
 				defer f.close(t)
 				if f.info.Size != test.size {
 					t.Fatalf("size is %d, want %d", f.info.Size, test.size)
@@ -271,7 +271,7 @@ func (f *fixture) testPollers(t *testing.T) {
 	var wg sync.WaitGroup
 	for p := range pollers {
 		wg.Go(func() {
-			d := storeio.NewDriver(1, f.noRing)
+			d := f.way.Driver(1)
 			defer d.Close()
 			for round := range rounds {
 				requests := [depth + 1]backing.Request{depth: {Op: backing.OpFlush}}

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -34,15 +33,10 @@ func TestDoctor(t *testing.T) {
 	}
 
 	// A user with no rights and little lockable memory.
-	const ringSwitch = "/proc/sys/kernel/io_uring_disabled" // since Linux 6.6
-	ring := "io_uring     available"
-	if _, err := os.Stat(ringSwitch); err == nil {
-		lab.Set(t, ringSwitch, "2")
-		ring = "sysctl kernel.io_uring_disabled=0"
-	}
+	lab.Set(t, "/proc/sys/fs/aio-max-nr", "100")
 	out, status := lab.Try(t, "prlimit", "--memlock=65536", "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "srptd", "doctor", device)
 	t.Log("\n" + out)
-	lab.Contains(t, out, "ulimit -l unlimited", "may not open "+device, "state directory", "64KiB", ring)
+	lab.Contains(t, out, "ulimit -l unlimited", "may not open "+device, "state directory", "64KiB", "sysctl fs.aio-max-nr=")
 	if status != 3 {
 		t.Errorf("exit status %d", status)
 	}

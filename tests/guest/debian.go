@@ -81,7 +81,7 @@ func (a Arch) root(ctx context.Context) (string, error) {
 	}
 	return cached("root-"+string(a), func(dir string) error {
 		notef("unpacking Debian 12 for %s into %s (once)", a, dir)
-		const libraries = "libc6-dev libibverbs-dev librdmacm-dev libibumad-dev liburing-dev ibverbs-providers "
+		const libraries = "libc6-dev libibverbs-dev librdmacm-dev libibumad-dev ibverbs-providers "
 		return debianRoot(ctx, dir, a, []string{"bookworm"}, strings.Fields(libraries+machine.programs)...)
 	})
 }

@@ -79,7 +79,7 @@ func checkRPM(t *testing.T, older, newer string) {
 	root := t.TempDir()
 	rpm := func(args ...string) string { return run(t, "rpm", append([]string{"--root", root}, args...)...) }
 	contains(t, rpm("-K", older), "digests OK")
-	contains(t, rpm("-qp", "--requires", older), "libibverbs.so.1()(64bit)", "liburing.so.2(LIBURING_2.", "libc.so.6(GLIBC_2.")
+	contains(t, rpm("-qp", "--requires", older), "libibverbs.so.1()(64bit)", "libc.so.6(GLIBC_2.")
 	contains(t, rpm("-qp", "--scripts", older), "preuninstall", "daemon-reload")
 	rpm("--install", "--force-debian", "--nodeps", "--noscripts", older)
 	contains(t, run(t, root+"/usr/bin/srptd", "version"), "srptd 1.0.0~rc1 ")

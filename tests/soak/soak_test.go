@@ -107,7 +107,7 @@ func TestSoak(t *testing.T) {
 	if testing.Short() {
 		t.Skip("`make unit` runs it")
 	}
-	// A test's own directory may be on tmpfs, where no I/O goes through io_uring.
+	// A test's own directory may be on tmpfs, where nothing is flushed.
 	dir, err := os.MkdirTemp("/var/tmp", "srptd-soak")
 	must(t, err)
 	defer func() {

@@ -10,7 +10,7 @@ import (
 )
 
 // Release gives up the locks of fd, once its I/O has ended. Closing it would not be
-// enough: io_uring holds the open file for a moment after it reports a completion.
+// enough: the kernel holds the open file for a moment after it reports a completion.
 func Release(fd int) {
 	// If these fail, the locks end with that moment.
 	_ = unix.Flock(fd, unix.LOCK_UN)

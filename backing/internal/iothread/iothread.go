@@ -4,9 +4,18 @@ package iothread
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/srptd/srptd/internal/fifo"
 )
+
+// A group may always run ownThreads items at once. It runs more only while all groups
+// together run fewer than allThreads, so that hung stores cannot reach Go's limit on
+// threads, which is fatal.
+const ownThreads, allThreads = 2, 2048
+
+// active counts the threads of all groups that are not idle.
+var active atomic.Int32
 
 // Group handles items, oldest first, on I/O threads that it starts as they are needed.
 type Group[T any] struct {
@@ -36,11 +45,14 @@ func (g *Group[T]) Submit(item *T, link *fifo.Link[T]) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.waiting.Push(item, link)
-	switch {
-	case g.idle > 0:
+	if running := g.started - g.idle; running == g.limit || running >= ownThreads && active.Load() >= allThreads {
+		return
+	}
+	active.Add(1)
+	if g.idle > 0 {
 		g.idle--
 		g.arrived.Signal()
-	case g.started < g.limit:
+	} else {
 		g.started++
 		g.exited.Go(g.serve)
 	}
@@ -50,6 +62,7 @@ func (g *Group[T]) serve() {
 	for item := g.next(); item != nil; item = g.next() {
 		g.Run(item)
 	}
+	active.Add(-1)
 }
 
 // next waits for an item, and returns nil after Close.
@@ -58,6 +71,7 @@ func (g *Group[T]) next() *T {
 	defer g.mu.Unlock()
 	for g.waiting.Empty() && !g.closed {
 		g.idle++
+		active.Add(-1)
 		g.arrived.Wait()
 	}
 	return g.waiting.Pop()
@@ -67,6 +81,8 @@ func (g *Group[T]) next() *T {
 func (g *Group[T]) Close() {
 	g.mu.Lock()
 	g.closed = true
+	active.Add(int32(g.idle))
+	g.idle = 0
 	g.mu.Unlock()
 	g.arrived.Broadcast()
 	g.exited.Wait()

@@ -49,12 +49,12 @@ func (f *File) Size() (int64, error) {
 	return int64(st.Size), err
 }
 
-// SizeNow returns the size that this machine knows, and never blocks.
-func (f *File) SizeNow() (int64, syscall.Errno) {
+// KnownSize returns the size that this machine knows. It can block only on a volume of the kind Other.
+func (f *File) KnownSize() (int64, syscall.Errno) {
 	if f.Volume.Kind == Other {
-		return sys.CachedSizeNow(f.FD)
+		return sys.CachedSize(f.FD)
 	}
-	return sys.SeekEndNow(f.FD)
+	return sys.SeekEnd(f.FD)
 }
 
 // DirectBlock returns the unit of direct I/O, or a safe one where the kernel

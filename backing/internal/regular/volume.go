@@ -18,7 +18,7 @@ type Kind uint8
 
 // The kinds of file system.
 const (
-	// Memory is tmpfs: nothing blocks, and there is nothing to flush.
+	// Memory is tmpfs: there is nothing to flush, and only swap can make a call wait.
 	Memory Kind = iota + 1
 	// Local is a file system whose lseek to the end takes no lock.
 	Local
@@ -40,8 +40,8 @@ func KindOf(fs *unix.Statfs_t) Kind {
 // Volume is what a file has from its file system.
 type Volume struct {
 	Kind Kind
-	// Ext4 is set for a file system that io_uring never asks for a buffered write on the caller's thread.
-	Ext4 bool
+	// OneWriter is set for a file system that locks the whole file for a buffered write.
+	OneWriter bool
 	// DiscardUnit is the smallest hole.
 	DiscardUnit int
 	// PhysicalBlock is at most sys.CommonBlock, since NFS and ZFS give their transfer size as their block.
@@ -53,7 +53,7 @@ type Volume struct {
 // VolumeOf describes the file system of a file or folder.
 func VolumeOf(st *unix.Stat_t, fs *unix.Statfs_t) Volume {
 	v := Volume{
-		Kind: KindOf(fs), Ext4: uint32(fs.Type) == unix.EXT4_SUPER_MAGIC,
+		Kind: KindOf(fs), OneWriter: KindOf(fs) != Other && uint32(fs.Type) != ZFSMagic,
 		DiscardUnit: int(st.Blksize), Device: blockdev.Number(st.Dev).Dir(),
 	}
 	if v.Kind != Local || uint32(fs.Type) == unix.XFS_SUPER_MAGIC {

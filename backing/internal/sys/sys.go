@@ -1,7 +1,4 @@
 // Package sys has the system calls and the memory tricks that the engines share.
-//
-// A call whose name ends in Now is for a poller, and only for what cannot block. It
-// does not tell the Go scheduler, which would wake its monitor thread.
 package sys
 
 import (
@@ -20,9 +17,6 @@ const (
 	// CommonBlock is the largest block that every host accepts.
 	CommonBlock = 4096
 )
-
-// The calls below pass a file offset in one register.
-const _ = unsafe.Sizeof(uintptr(0)) - 8
 
 // RoundDown rounds n down to a multiple of unit.
 func RoundDown(n int64, unit int) int64 { return n - n%int64(unit) }
@@ -43,68 +37,6 @@ func AlignedBuffer(size, align int) []byte {
 // Words views mapped memory as 64-bit words.
 func Words(b []byte) []uint64 {
 	return unsafe.Slice((*uint64)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/8)
-}
-
-// Direction says whether a transfer reads or writes.
-type Direction uint8
-
-// The directions of a transfer.
-const (
-	Read Direction = iota
-	Write
-)
-
-// TransferNow is pread or pwrite for a file in memory.
-func TransferNow(dir Direction, fd int, b []byte, offset int64) (int, syscall.Errno) {
-	trap := uintptr(unix.SYS_PREAD64)
-	if dir == Write {
-		trap = unix.SYS_PWRITE64
-	}
-	n, _, errno := syscall.RawSyscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), uintptr(offset), 0, 0)
-	return int(n), errno
-}
-
-// ReadCachedNow reads as much as the page cache holds.
-func ReadCachedNow(fd int, b []byte, offset int64) (int, syscall.Errno) {
-	iov := unix.Iovec{Base: &b[0], Len: uint64(len(b))}
-	n, _, errno := syscall.RawSyscall6(unix.SYS_PREADV2, uintptr(fd), uintptr(unsafe.Pointer(&iov)), 1, uintptr(offset), 0, unix.RWF_NOWAIT)
-	return int(n), errno
-}
-
-// CachedPagesNow counts the pages of a range that the page cache holds. Linux 6.5 added the call.
-func CachedPagesNow(fd int, offset, length int64) (int64, syscall.Errno) {
-	var stat unix.Cachestat_t
-	span := unix.CachestatRange{Off: uint64(offset), Len: uint64(length)}
-	_, _, errno := syscall.RawSyscall6(unix.SYS_CACHESTAT, uintptr(fd), uintptr(unsafe.Pointer(&span)), uintptr(unsafe.Pointer(&stat)), 0, 0, 0)
-	return int64(stat.Cache), errno
-}
-
-// SeekEndNow returns the size of a file on a local file system.
-func SeekEndNow(fd int) (int64, syscall.Errno) {
-	n, _, errno := syscall.RawSyscall(unix.SYS_LSEEK, uintptr(fd), 0, unix.SEEK_END)
-	return int64(n), errno
-}
-
-// CachedSizeNow returns the size of a file without asking its server.
-func CachedSizeNow(fd int) (int64, syscall.Errno) {
-	var (
-		st    unix.Statx_t
-		empty byte
-	)
-	_, _, errno := syscall.RawSyscall6(unix.SYS_STATX, uintptr(fd), uintptr(unsafe.Pointer(&empty)),
-		unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_SIZE, uintptr(unsafe.Pointer(&st)), 0)
-	return int64(st.Size), errno
-}
-
-// Transfer is one preadv2 or pwritev2, which may block.
-func Transfer(dir Direction, fd int, b []byte, offset int64, flags int) (int, syscall.Errno) {
-	trap := uintptr(unix.SYS_PREADV2)
-	if dir == Write {
-		trap = unix.SYS_PWRITEV2
-	}
-	iov := unix.Iovec{Base: &b[0], Len: uint64(len(b))}
-	n, _, errno := syscall.Syscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&iov)), 1, uintptr(offset), 0, uintptr(flags))
-	return int(n), errno
 }
 
 // Ioctl makes a request whose argument points to a T.
@@ -170,4 +102,9 @@ func RealPath(path string) (string, error) {
 		path = wd + "/" + path // not cleaned: ".." may follow a link
 	}
 	return filepath.EvalSymlinks(path)
+}
+
+// DropCache has later reads of fd come from the medium, apart from pages that are dirty or mapped.
+func DropCache(fd int) {
+	_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) // It fails only where there is no cache.
 }

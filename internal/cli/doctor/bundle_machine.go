@@ -32,13 +32,13 @@ func (e *exam) files(dir string, patterns ...string) string {
 }
 
 // linkedLibrary matches the files of the libraries that srptd uses, whose names carry their versions.
-var linkedLibrary = regexp.MustCompile(`(?m)/lib(ibverbs|rdmacm|ibumad|uring|rbd|rados)\.so\S*$`)
+var linkedLibrary = regexp.MustCompile(`(?m)/lib(ibverbs|rdmacm|ibumad|rbd|rados)\.so\S*$`)
 
 func (e *exam) describeSystem(context.Context) (string, error) {
 	libraries := slices.Compact(linkedLibrary.FindAllString(e.read("/proc/self/maps"), -1))
 	return fmt.Sprintf("page size: %d\nlibraries: %s\n", os.Getpagesize(), strings.ReplaceAll(strings.Join(libraries, " "), "/", "")) +
 		e.files("/", "etc/os-release", "proc/version", "proc/uptime", "proc/loadavg", "proc/meminfo") +
-		e.files("/proc/sys", "kernel/tainted", "kernel/io_uring_disabled", "fs/aio-max-nr") +
+		e.files("/proc/sys", "kernel/tainted", "fs/aio-nr", "fs/aio-max-nr") +
 		e.files("/sys", "devices/system/cpu/online", "devices/system/node/online", "class/dmi/id/sys_vendor", "class/dmi/id/product_name",
 			"module/ib_core/version", "module/ib_srp/parameters/*"), nil
 }

@@ -38,7 +38,7 @@ const (
 	CheckPorts       Check = "ports"
 	CheckAddresses   Check = "addresses"
 	CheckMemlock     Check = "memlock"
-	CheckRing        Check = "io_uring"
+	CheckAIO         Check = "io_uring" // the released name of the check of asynchronous I/O
 	CheckRival       Check = "ib_srpt"
 	CheckDiscovery   Check = "discovery"
 	CheckPermissions Check = "permissions"
@@ -93,7 +93,7 @@ func Examine(machine Machine, subject Subject) *Report {
 	}{
 		{CheckConfig, e.checkConfig}, {CheckModules, e.checkModules}, {CheckDevices, e.checkDevices},
 		{CheckPorts, e.checkPorts}, {CheckAddresses, e.checkAddresses}, {CheckMemlock, e.checkMemlock},
-		{CheckRing, e.checkRing}, {CheckRival, e.checkRival}, {CheckDiscovery, e.checkDiscovery},
+		{CheckAIO, e.checkAIO}, {CheckRival, e.checkRival}, {CheckDiscovery, e.checkDiscovery},
 		{CheckPermissions, e.checkPermissions}, {CheckDisks, e.checkDisks}, {CheckDaemon, e.checkDaemon},
 	} {
 		e.check = step.check

@@ -42,7 +42,7 @@ func newFake(t *testing.T) *fake {
 		{Name: "ib0", MAC: append(make(net.HardwareAddr, 19), 7), Addrs: []netip.Addr{netip.MustParseAddr("198.51.100.1")}},
 	}}
 	f.Machine = Machine{
-		Root: t.TempDir(), UID: 99, Ring: func() error { return nil },
+		Root: t.TempDir(), UID: 99, AIO: func() error { return nil },
 		Usable:     func() ([]string, error) { return []string{"mlx4_0", "rxe0"}, nil },
 		Interfaces: func() ([]Interface, error) { return f.links, nil },
 		Lockable:   func() (int64, error) { return 1 << 40, nil },
@@ -135,7 +135,7 @@ var faults = []struct {
 	{Failure, "only 64KiB", func(f *fake) { f.Lockable = func() (int64, error) { return 64 << 10, nil } }},
 	{Warning, "few hosts", func(f *fake) { f.Lockable = func() (int64, error) { return 8 << 20, nil } }},
 	{Warning, "register only 8MiB", func(f *fake) { f.daemon = running(8 << 20) }},
-	{Warning, "seccomp", func(f *fake) { f.Ring = func() error { return unix.EPERM } }},
+	{Warning, "seccomp", func(f *fake) { f.AIO = func() error { return unix.EPERM } }},
 	{Failure, "answers discovery", func(f *fake) { f.write("/sys/module/ib_srpt/x", "") }},
 	{Warning, "modprobe -r ib_srpt", func(f *fake) { f.write("/sys/module/ib_srpt/x", ""); f.target = "native = 'off'" }},
 	{Failure, "listens on port 5555", func(f *fake) { f.write("/sys/module/ib_srpt/parameters/rdma_cm_port", "5555") }},

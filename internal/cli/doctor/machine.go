@@ -25,8 +25,8 @@ type Machine struct {
 	Interfaces func() ([]Interface, error)
 	// Lockable returns how many bytes of memory this process may lock.
 	Lockable func() (int64, error)
-	// Ring returns nil if io_uring can be used, and otherwise why not.
-	Ring func() error
+	// AIO returns nil if Linux AIO can be used, and otherwise why not.
+	AIO func() error
 }
 
 // Interface is a network interface.
@@ -39,7 +39,7 @@ type Interface struct {
 // This returns the machine that the process runs on.
 func This() Machine {
 	return Machine{
-		Root: "/", UID: os.Geteuid(), Usable: usableDevices, Interfaces: interfaces, Lockable: memlock.Available, Ring: ringError,
+		Root: "/", UID: os.Geteuid(), Usable: usableDevices, Interfaces: interfaces, Lockable: memlock.Available, AIO: aioError,
 		Access: func(path string, mode uint32) error {
 			return unix.Faccessat(unix.AT_FDCWD, path, mode, unix.AT_EACCESS)
 		},
@@ -74,10 +74,10 @@ func interfaces() ([]Interface, error) {
 	return all, nil
 }
 
-// ringError calls io_uring_setup with a null pointer, so that no ring is made. A kernel
+// aioError calls io_setup with a null pointer, so that no context is made. A kernel
 // that allows the call gets as far as EFAULT; any other error says why it does not.
-func ringError() error {
-	if _, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, 1, 0, 0); !errors.Is(errno, unix.EFAULT) {
+func aioError() error {
+	if _, _, errno := unix.Syscall(unix.SYS_IO_SETUP, 1, 0, 0); !errors.Is(errno, unix.EFAULT) {
 		return errno
 	}
 	return nil

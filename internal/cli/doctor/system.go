@@ -96,18 +96,21 @@ func (e *exam) checkMemlock() {
 	}
 }
 
-func (e *exam) checkRing() {
-	const slower = "so disks are served by threads, which costs more CPU"
-	switch err, setting := e.Ring(), e.read("/proc/sys/kernel/io_uring_disabled"); {
+func (e *exam) checkAIO() {
+	const slower = "so direct I/O is done by threads, which costs more CPU"
+	const perPoller = 512
+	used, _ := strconv.Atoi(e.read("/proc/sys/fs/aio-nr"))
+	most, unknown := strconv.Atoi(e.read("/proc/sys/fs/aio-max-nr"))
+	switch err := e.AIO(); {
+	case err == nil && (unknown != nil || used+perPoller <= most):
+		e.ok("not needed: direct I/O uses Linux AIO, which is available")
 	case err == nil:
-		e.ok("available")
-	case setting == "1" || setting == "2":
-		e.add(Warning, "sysctl kernel.io_uring_disabled=0  # unless it is off for security: this opens it to every program", "it is switched off, %s", slower)
+		e.add(Warning, "sysctl fs.aio-max-nr=1048576", "not needed, but the machine's allowance of Linux AIO is used up, %s", slower)
 	case errors.Is(err, unix.ENOSYS):
-		e.add(Warning, "grep CONFIG_IO_URING= /boot/config-*  # boot one of these", "the kernel lacks it or a sandbox hides it, %s", slower)
+		e.add(Warning, "grep CONFIG_AIO= /boot/config-*  # boot one of these", "not needed, but the kernel lacks Linux AIO or a sandbox hides it, %s", slower)
 	default:
-		e.add(Warning, "systemctl edit srptd  # SystemCallFilter=@aio; in a container, allow io_uring_* in its seccomp profile",
-			"a sandbox forbids it (%v), %s", err, slower)
+		e.add(Warning, "systemctl edit srptd  # SystemCallFilter=@aio; in a container, allow io_setup and io_submit in its seccomp profile",
+			"not needed, but a sandbox forbids Linux AIO (%v), %s", err, slower)
 	}
 }
 

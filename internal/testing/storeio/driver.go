@@ -26,6 +26,7 @@ type Driver struct {
 	fds      []unix.PollFd
 	inFlight int
 	done     func()
+	loops    []*loop // one for each queue, after Serve
 }
 
 // NewDriver returns a driver of that many queues, on I/O threads if noRing is set.
@@ -46,6 +47,9 @@ func NewDriver(queues int, noRing bool) *Driver {
 
 // Close releases the queues.
 func (d *Driver) Close() {
+	for _, l := range d.loops {
+		l.end()
+	}
 	for _, q := range d.Queues {
 		q.Close()
 	}
@@ -74,8 +78,12 @@ func (d *Driver) InFlight() int { return d.inFlight }
 func (d *Driver) Poll() {
 	for n := 1; n > 0; {
 		n = 0
-		for _, q := range d.Queues {
-			n += q.Poll()
+		for i, q := range d.Queues {
+			if d.loops != nil {
+				n += d.loops[i].poll()
+			} else {
+				n += q.Poll()
+			}
 		}
 	}
 }

@@ -43,7 +43,7 @@ var crashMutants = []mutant{
 	},
 	{
 		name: "crash: a poller waits for a store", command: inGuest + "Hangs$", says: `wait for the target|gave up waiting`,
-		file: "backing/file.go", old: "case f.inMemory:", new: "case r.Op == OpWrite:",
+		file: "backing/file.go", old: "case f.inMemory && r.queue.baton == nil:", new: "case r.Op == OpWrite:",
 	},
 	{
 		name: "crash: a hung disk keeps a removed one open", command: inGuest + "AcrossReloads", says: `gave up waiting for the healthy disk`,
@@ -51,7 +51,7 @@ var crashMutants = []mutant{
 	},
 	{
 		name: "crash: a poller leaks a descriptor", command: inGuest + "Logins/alone", says: `leak: the daemon went`,
-		file: "backing/queue.go", old: "q.waking.Wait()", new: "q.waking.Wait(); _, _ = ring.New[Request](kernelThreads)",
+		file: "backing/queue.go", old: "q.waking.Wait()", new: "q.waking.Wait(); q.bell = -1; q.openBell(); q.bell = -1",
 	},
 	{
 		name: "crash: a login leaks a goroutine", command: inGuest + "Logins/beside", says: `leak: the daemon went`,

@@ -1,0 +1,67 @@
+package pace
+
+import (
+	"testing"
+	"time"
+)
+
+// call makes one in place, as End would judge it.
+func (p *Pace) call(took time.Duration, sleeps bool) (watched bool) {
+	before := p.Begin()
+	p.judge(before, took, sleeps && took > long)
+	return before != unwatched
+}
+
+func TestLongCallsThatOnlyComputeStayInPlaceAndAreSeldomWatched(t *testing.T) {
+	var p Pace
+	watched := 0
+	for range 1700 {
+		if p.call(500*time.Microsecond, false) {
+			watched++
+		}
+	}
+	if !p.Quick() || watched != 100 {
+		t.Errorf("quick: %v, with %d calls watched; want true and 100", p.Quick(), watched)
+	}
+}
+
+func TestSlowStoreComesBackOnlyAfterQuickCallsInARow(t *testing.T) {
+	var p Pace
+	for calls := 0; p.Quick(); calls++ {
+		if calls == 3 {
+			t.Fatal("three calls of 10 ms were not noticed")
+		}
+		p.call(10*time.Millisecond, true)
+	}
+	for i := range 1000 {
+		p.Worked(time.Duration(1-min(i%50, 1)) * 10 * time.Millisecond)
+		if p.Quick() {
+			t.Fatalf("quick at call %d, though one in 50 takes 10 ms", i)
+		}
+	}
+	for range 100 {
+		p.Worked(0)
+	}
+	if !p.Quick() {
+		t.Error("still slow after 100 quick calls")
+	}
+	p.call(10*time.Millisecond, true)
+	if p.Quick() {
+		t.Error("a relapse was not noticed at once")
+	}
+}
+
+func TestWaitsOfWorkersDoNotKeepABlindPathSlow(t *testing.T) {
+	var p Pace
+	p.Blind.Store(true)
+	p.owe(time.Millisecond)
+	for range 10 * blindFactor {
+		if p.Quick() {
+			t.Fatal("quick too soon")
+		}
+		p.Worked(time.Second)
+	}
+	if !p.Quick() {
+		t.Error("never tried again")
+	}
+}
