@@ -18,7 +18,7 @@ func zeroBytes(n int) string { return strings.Repeat("00", n) }
 func TestPagesShowTheLimits(t *testing.T) {
 	r := newRig(t)
 	r.wantData(r.a, ask("12 00 00 0008 00"), "00 00 06 12 5b 18 10 02")
-	r.wantData(r.a, scsitest.Inquiry(0x00), "0000 0008 00 80 83 86 8f b0 b1 b2")
+	r.wantData(r.a, scsitest.Inquiry(0x00), "0000 0009 00 80 83 86 8f b0 b1 b2 d5")
 	r.wantData(r.a, scsitest.Inquiry(0xb0), fmt.Sprintf(
 		"00b0 003c 01 ff 0001 00001000 00000000 00000000 00100000 00000100 %08x 80000000 0000000000008000 %s",
 		r.store.Info().DiscardUnit/512, zeroBytes(20)))

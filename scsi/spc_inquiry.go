@@ -49,7 +49,14 @@ var vpdPages = []vpdPage{
 	{code: inquiry.ProvisioningPage, ofStore: true, body: func(t *Task) []byte {
 		return inquiry.Provisioning(t.state.thin, t.state.unmapsToZeros)
 	}},
+	{code: inquiry.LabelPage, ofStore: true, body: func(t *Task) []byte {
+		return inquiry.Label(t.unit.disk.name, failoverAges*t.state.MaxAge)
+	}},
 }
+
+// failoverAges is how many times MaxAge a host must wait before it gives up on a target
+// of a shared store; see "No stale write" in docs/ceph.md.
+const failoverAges = 3
 
 // pages returns the disk's pages. One without a serial number lacks that page, since a blank one would fit other disks too.
 func (s *diskState) pages() []vpdPage {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/srptd/srptd/scsi/internal/field"
 )
@@ -19,6 +20,8 @@ const (
 	revision = "0001"
 	// headerLength is that of every page.
 	headerLength = 4
+	// signature tells a host that the target is srptd, whatever vendor the disk has.
+	signature = "srptd"
 )
 
 // versionDescriptors claim SAM-5, SRP, SPC-4 and SBC-3.
@@ -34,7 +37,7 @@ func Standard(absent bool, vendor, model string) []byte {
 	data := make([]byte, 96)
 	data[0], data[2], data[3], data[4] = field.Flag(absent, absentUnit), spc4, hiSup|responseFormat, byte(len(data)-5)
 	data[5], data[6], data[7] = implicitALUA|thirdPartyCopy, multiPort, commandQueuing
-	copy(data[8:], padded(vendor, 8)+padded(model, 16)+revision)
+	copy(data[8:], padded(vendor, 8)+padded(model, 16)+revision+signature)
 	for i, version := range versionDescriptors {
 		be.PutUint16(data[58+2*i:], version)
 	}
@@ -56,6 +59,7 @@ const (
 	BlockLimitsPage     PageCode = 0xb0
 	CharacteristicsPage PageCode = 0xb1
 	ProvisioningPage    PageCode = 0xb2
+	LabelPage           PageCode = 0xd5 // vendor specific
 )
 
 // Page puts the header before a page's body.
@@ -146,4 +150,17 @@ func Provisioning(thin, unmapsToZeros bool) []byte {
 	const byUnmap, byWriteSame16, byWriteSame10, readsZeros, thinType = 0x80, 0x40, 0x20, 0x04, 0x02
 	abilities := field.Flag(thin, byUnmap) | field.Flag(unmapsToZeros, byWriteSame16|byWriteSame10|readsZeros)
 	return []byte{0, abilities, field.Flag(thin, thinType), 0}
+}
+
+// Label is srptd's own page: the disk's name, and how long a host must wait before it
+// retries a write through another target. A name is no designator, so it stays out of
+// page 83, from which hosts make the WWID. One of more than 255 bytes is left out.
+func Label(name string, failoverWait time.Duration) []byte {
+	const version, maxName = 1, 255
+	if len(name) > maxName {
+		name = ""
+	}
+	body := append([]byte(signature), version)
+	body = be.AppendUint32(body, uint32((failoverWait+time.Second-1)/time.Second))
+	return append(be.AppendUint16(body, uint16(len(name))), name...)
 }
