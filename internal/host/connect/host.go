@@ -19,6 +19,9 @@ import (
 
 // A Host is the initiator side of this machine. It is for one goroutine.
 type Host struct {
+	// OnLogin, if set, is called by Watch for each login that it has made or found.
+	OnLogin func(addtarget.Line, Session)
+
 	class string // /sys/class
 	only  string // the local port that the user chose, or a device, or nothing
 	route func(addtarget.Line) (netdev, error)
@@ -49,6 +52,8 @@ type Session struct {
 	// SCSIHosts names the login's SCSI host, as "host7". For one that existed
 	// it lists each that it may be.
 	SCSIHosts []string
+
+	folders []os.FileInfo // of SCSIHosts, in sysfs
 }
 
 var (
@@ -108,6 +113,10 @@ func (h *Host) loginThrough(ctx context.Context, p port, line addtarget.Line) (S
 		return Session{}, err
 	}
 	h.claims[key] = line
+	for _, name := range session.SCSIHosts {
+		folder, _ := os.Stat(filepath.Join(h.class, "scsi_host", name)) // If it has gone, holds says so.
+		session.folders = append(session.folders, folder)
+	}
 	return session, nil
 }
 
@@ -150,13 +159,25 @@ func (h *Host) scsiHostsWith(p port, attributes map[string]string) []string {
 	})
 }
 
-// holds reports whether all of a session's SCSI hosts are still there. The
-// kernel removes one when an outage outlasts dev_loss_tmo, and does not reuse
-// its number at once.
-func (h *Host) holds(s Session, line addtarget.Line) bool {
-	return len(s.SCSIHosts) > 0 && !slices.ContainsFunc(s.SCSIHosts, func(name string) bool {
-		return read(h.class, "scsi_host", name, "ioc_guid") != hex64(line.IOCGUID)
-	})
+// holds reports whether all of a session's SCSI hosts are still there. The kernel removes
+// one when an outage outlasts dev_loss_tmo, and may give its number to the next login.
+func (h *Host) holds(s Session) bool {
+	for i, name := range s.SCSIHosts {
+		folder, err := os.Stat(filepath.Join(h.class, "scsi_host", name))
+		if err != nil || !os.SameFile(folder, s.folders[i]) {
+			return false
+		}
+	}
+	return len(s.SCSIHosts) > 0
+}
+
+// Candidates returns the SCSI hosts that fit a line in all that sysfs shows.
+func (h *Host) Candidates(line addtarget.Line) (names []string, err error) {
+	ports, err := h.allowedPorts()
+	for _, p := range ports {
+		names = append(names, h.scsiHosts(p, line)...)
+	}
+	return names, err
 }
 
 func hex64(n uint64) string { return fmt.Sprintf("0x%016x", n) }

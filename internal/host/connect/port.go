@@ -56,21 +56,24 @@ func (h *Host) ports() ([]port, error) {
 	return ports, nil
 }
 
+// allowedPorts returns the local ports, or those that the user has named.
+func (h *Host) allowedPorts() ([]port, error) {
+	ports, err := h.ports()
+	if err != nil || h.only == "" {
+		return ports, err
+	}
+	chosen := keep(ports, func(p port) bool { return h.only == p.device || h.only == p.String() })
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("this host has no port %q; it has %v", h.only, ports)
+	}
+	return chosen, nil
+}
+
 // choosePorts returns the local ports to try, the likeliest first.
 func (h *Host) choosePorts(line addtarget.Line) ([]port, error) {
-	ports, err := h.ports()
-	if err != nil {
-		return nil, err
-	}
-	if h.only != "" {
-		chosen := keep(ports, func(p port) bool { return h.only == p.device || h.only == p.String() })
-		if len(chosen) == 0 {
-			return nil, fmt.Errorf("this host has no port %q; it has %v", h.only, ports)
-		}
-		ports = chosen
-		if len(ports) == 1 {
-			return ports, nil
-		}
+	ports, err := h.allowedPorts()
+	if err != nil || h.only != "" && len(ports) == 1 {
+		return ports, err
 	}
 	if line.Native() {
 		return h.nativePorts(ports, line), nil

@@ -137,7 +137,7 @@ func (e *entry) postpone(limit time.Duration) {
 
 func (w *watcher) tend(ctx context.Context, e *entry) {
 	log := w.log.WithField("target", e.line.String())
-	if e.loggedIn() && !w.host.holds(e.session, e.line) {
+	if e.loggedIn() && !w.host.holds(e.session) {
 		if !e.session.Existed || len(e.session.SCSIHosts) == 1 {
 			log.Warn("the kernel has dropped the login")
 		}
@@ -157,6 +157,9 @@ func (w *watcher) tend(ctx context.Context, e *entry) {
 		e.postpone(maxRetry)
 	default:
 		if !e.loggedIn() || !session.Existed {
+			if w.host.OnLogin != nil {
+				w.host.OnLogin(e.line, session)
+			}
 			log.WithField("port", session.Port).Info("logged in")
 			e.delay = 0
 		}

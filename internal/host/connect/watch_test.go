@@ -135,3 +135,17 @@ func TestWatchNeedsAFile(t *testing.T) {
 		}
 	}
 }
+
+func TestWatchIsNotMisledByAReusedHostNumber(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := watch(t, mixedKernel(t), ipLine)
+		w.after(0, 1)
+		// The login goes, and another path to the target gets its number.
+		if err := os.Rename(filepath.Join(w.class, "scsi_host/host1"), filepath.Join(w.class, "gone")); err != nil {
+			t.Fatal(err)
+		}
+		w.forget("host1")
+		w.put("scsi_host/host1", map[string]string{"id_ext": hex64(1), "ioc_guid": hex64(2)})
+		w.after(tick, 1)
+	})
+}
