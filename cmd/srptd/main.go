@@ -93,6 +93,8 @@ func newRootCommand() *cobra.Command {
 		newCheckCommand(),
 		newDiscoverCommand(),
 		newConnectCommand(),
+		newRescanCommand(),
+		newLogoutCommand(),
 		newStatusCommand(),
 		newTopCommand(),
 		newDoctorCommand(),
@@ -105,6 +107,7 @@ func newRootCommand() *cobra.Command {
 		newUnblockCommand(),
 		newVersionCommand(),
 		newManCommand(),
+		newUdevCommand(),
 	)
 	return root
 }

@@ -20,16 +20,21 @@ func TestVersionIsAFlagToo(t *testing.T) {
 
 func TestWrongArgumentsAreExplained(t *testing.T) {
 	for line, want := range map[string]string{
-		"disk offline":       "disk offline needs the name of a disk; see `srptd disk offline --help`",
-		"disk reopen a b":    `disk reopen takes only the name of a disk, so "b" is too much`,
-		"disk erase":         `"erase" is not an action; name one of adopt, clear-reservations,`,
-		"disk":               "name an action",
-		"status now":         `status takes no argument, so "now" is too much`,
-		"status \x1b[2J":     `"\x1b[2J"`,
-		"probe":              "probe needs the target's ADDR:PORT or its add_target line",
-		"check a b":          `"b" is too much`,
-		"check --config a b": "not both",
-		"check --config=":    "--config needs the name of a file",
+		"disk offline":                "disk offline needs the name of a disk; see `srptd disk offline --help`",
+		"disk reopen a b":             `disk reopen takes only the name of a disk, so "b" is too much`,
+		"disk erase":                  `"erase" is not an action; name one of adopt, clear-reservations,`,
+		"disk":                        "name an action",
+		"status now":                  `status takes no argument, so "now" is too much`,
+		"status \x1b[2J":              `"\x1b[2J"`,
+		"probe":                       "probe needs the target's ADDR:PORT or its add_target line",
+		"check a b":                   `"b" is too much`,
+		"check --config a b":          "not both",
+		"logout":                      "logout needs either --all, or add_target lines",
+		"logout --all host7":          "logout needs either --all",
+		"logout \x1b[2J":              `\x1b[2J`,
+		"connect --dev-loss-tmo soon": "want whole seconds",
+		"connect --fast-io-fail-tmo=off --dev-loss-tmo=off": "with both timers off",
+		"check --config=": "--config needs the name of a file",
 	} {
 		if got := runSrptd(t, strings.Split(line, " ")...); got.code != int(exitBadInput) || !strings.Contains(got.stderr, want) {
 			t.Errorf("%q gives %+v, want %q", line, got, want)

@@ -80,7 +80,7 @@ func TestConnectWatchOutlastsTheTarget(t *testing.T) {
 	systemd, err := net.ListenPacket("unixgram", socket)
 	lab.Must(t, err)
 	defer systemd.Close()
-	watch := lab.Start(t, []string{"NOTIFY_SOCKET=" + socket}, "srptd", "connect", "--watch", file)
+	watch := lab.Start(t, []string{"NOTIFY_SOCKET=" + socket}, "srptd", "connect", "--watch", file, "--dev-loss-tmo", "1")
 	lab.Eventually(t, "a first attempt", func() bool { return strings.Contains(watch.Stderr(), "still trying") })
 	for _, want := range []string{"STATUS=0 of 1 logged in", "READY=1"} {
 		state := make([]byte, 64)
@@ -94,8 +94,7 @@ func TestConnectWatchOutlastsTheTarget(t *testing.T) {
 	d.Start(t)
 	first := adoptLogin(t)
 	first.Disk(t, 0)
-	lab.Write(t, first.PortFile("fast_io_fail_tmo"), "off")
-	lab.Write(t, first.PortFile("dev_loss_tmo"), "1")
+	lab.Eventually(t, "the timers", func() bool { return lab.Read(t, first.PortFile("dev_loss_tmo")) == "1" })
 	d.Stop(t)
 	lab.Eventually(t, "the kernel to give up", func() bool { return strings.Contains(watch.Stderr(), "dropped the login") })
 

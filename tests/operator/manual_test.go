@@ -79,7 +79,7 @@ func (r *reader) enter(script string) {
 		r.shell(r.unit("srptd", "ExecReload"))
 	case script == "systemctl enable --now srptd-connect":
 		watcher := lab.Start(t, nil, "sh", "-c", "exec "+r.unit("srptd-connect", "ExecStart"))
-		lab.Eventually(t, "the watcher to report", func() bool { return !watcher.Running() || watcher.Stderr() != "" })
+		lab.Eventually(t, "the watcher to report", func() bool { return !watcher.Running() || strings.Contains(watcher.Stderr(), "logged in") })
 		lab.Contains(t, watcher.Stderr(), "logged in")
 	default:
 		r.shell(r.fillIn(script))
