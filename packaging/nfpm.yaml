@@ -59,6 +59,8 @@ contents:
   - { src: packaging/srptd.service, dst: /usr/lib/systemd/system/srptd.service }
   - { src: packaging/srptd-connect.service, dst: /usr/lib/systemd/system/srptd-connect.service }
   - { src: packaging/modules-load.conf, dst: /usr/lib/modules-load.d/srptd.conf }
+  - { src: packaging/61-srptd.rules, dst: /usr/lib/udev/rules.d/61-srptd.rules }
+  - { src: packaging/multipath.conf, dst: /etc/multipath/conf.d/srptd.conf, type: config|noreplace }
   - { dst: /etc/srptd, type: dir }
   - { dst: /etc/srptd/conf.d, type: dir }
   - { src: packaging/srptd.toml, dst: /etc/srptd/srptd.toml, type: config|noreplace, packager: rpm }

@@ -15,14 +15,13 @@ import (
 	"github.com/srptd/srptd/tests/lab"
 )
 
-// multipathd runs udev and multipathd, with the manual's settings and extra ones. Call it
+// multipathd runs udev and multipathd, with the package's settings and extra ones. Call it
 // before logging in, and defer stop: a map that outlives its paths would queue udev's reads for ever.
 func multipathd(t *testing.T, extra string) (stop func()) {
 	t.Helper()
-	documented := regexp.MustCompile(`(?ms)^devices \{.*?^\}`).FindString(lab.Read(t, "../../docs/clusters.md"))
-	lab.Contains(t, documented, "no_path_retry")
+	packaged := lab.Read(t, "../../packaging/multipath.conf")
 	const quick = "defaults {\nfind_multipaths no\npolling_interval 1\nmax_polling_interval 2\nretrigger_tries 0\n}\n"
-	lab.Write(t, "/etc/multipath.conf", quick+documented+"\n"+extra)
+	lab.Write(t, "/etc/multipath.conf", quick+packaged+"\n"+extra)
 	t.Cleanup(func() { lab.Must(t, errors.Join(os.Remove("/etc/multipath.conf"), os.RemoveAll("/etc/multipath"))) })
 	// These start programs for each device, which is slow under emulation, and make no map.
 	maskRules(t, "56-dm-parts", "60-kpartx", "60-multipath", "68-del-part-nodes", "69-lvm", "85-hdparm")
