@@ -16,12 +16,14 @@ const (
 	Power Series = "ppc64el"
 )
 
+var backportsSuites = []string{"trixie", "trixie-backports"}
+
 // fetchBackports also unpacks the compiler that built the kernel, and the C
 // library that its build tools need, since both are newer than Debian 12's.
 func fetchBackports(ctx context.Context) (*Kernel, error) {
 	dir, err := cached("linux-"+string(Backports), func(dir string) error {
 		notef("unpacking the kernel of trixie-backports and its compiler into %s (once; they are not installed)", dir)
-		err := debianRoot(ctx, dir, AMD64, []string{"trixie", "trixie-backports"},
+		err := debianRoot(ctx, dir, AMD64, backportsSuites,
 			"linux-image-amd64", "linux-headers-amd64",
 			"binutils", "make", "mawk", "dash", "coreutils", "sed", "grep", "findutils", "diffutils")
 		if err != nil {

@@ -85,20 +85,32 @@ func (k *Kernel) buildSoftIWARP(ctx context.Context) (string, error) {
 	dir, err := cached("siw-"+k.Release, func(dir string) error {
 		source := "linux-source-" + strings.Join(strings.Split(k.Release, ".")[:2], ".")
 		notef("building siw from %s", source)
-		if err := unpack(ctx, dir, source); err != nil {
+		packages := filepath.Join(dir, "packages")
+		if err := k.unpackSource(ctx, packages, source); err != nil {
 			return err
 		}
-		_, err := tool(ctx, dir, "tar", "-xf", "usr/src/"+source+".tar.xz", "--strip-components=5",
+		_, err := tool(ctx, dir, "tar", "-xf", packages+"/usr/src/"+source+".tar.xz", "--strip-components=5",
 			source+"/drivers/infiniband/sw/siw")
 		if err != nil {
 			return err
 		}
-		if err := os.RemoveAll(filepath.Join(dir, "usr")); err != nil {
+		if err := os.RemoveAll(packages); err != nil {
 			return err
 		}
 		return k.kbuild(ctx, dir, "CONFIG_RDMA_SIW=m")
 	})
 	return filepath.Join(dir, "siw.ko"), err
+}
+
+// unpackSource takes a package from the archive that the kernel came from.
+func (k *Kernel) unpackSource(ctx context.Context, dir, pkg string) error {
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	if k.Toolchain != "" {
+		return debianRoot(ctx, dir, AMD64, backportsSuites, pkg)
+	}
+	return unpack(ctx, dir, pkg)
 }
 
 func (k *Kernel) kbuild(ctx context.Context, dir string, variables ...string) error {
