@@ -23,7 +23,7 @@ COMMAND_TESTS := ^Test(Bench|FioIsHeld|Doctor|Import|Probe|Top)
 HOST_SUITES ?= ./tests/guest ./tests/discovery ./tests/iscsi ./tests/crash/power
 # The parts of `make guest`, longest first, and how many run at once.
 comma := ,
-PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-host part-operator part-plaincgo part-upgrade
+PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-hung part-host part-operator part-plaincgo part-upgrade
 WIDTH ?= $(shell nproc)
 
 LINT_VERSION := v2.15.0
@@ -34,7 +34,7 @@ GUEST        := $(GO) run ./tests/cmd/guest
 CROSS        := $(GO) run ./tests/cmd/cross
 
 .PHONY: build build-ceph package-ceph test-ceph ceph-short test-hardware package test-package deps test check lint vet unit guest demo shell bench pgo picture fuzz sim mutants crash soak scale clean
-.PHONY: test-dkms test-linux-7 test-ppc64el test-arm64
+.PHONY: test-hung test-dkms test-linux-7 test-ppc64el test-arm64
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -111,6 +111,15 @@ part-fabrics:
 
 part-crash:
 	$(SUITE) -cpus 1 ./tests/crash
+
+# These time a host's waits, so their guest's clock counts instructions.
+HUNG = $(GUEST) -icount -memory 2048 -v
+
+part-hung:
+	$(HUNG) -timeout 25m -run '$(or $(value RUN),^TestCases$$)' ./tests/hung
+
+test-hung: deps
+	$(HUNG) -timeout 2h -tags rbd -run '$(value RUN)' ./tests/hung
 
 part-operator:
 	$(SUITE) -cpus 1 ./tests/operator

@@ -91,7 +91,7 @@ func srptd(s store, flags ...string) target {
 // srptdWithoutRing listens on a port of its own. The kernel refuses it io_uring, and still allows that to its peer.
 func srptdWithoutRing(t *testing.T) string {
 	daemon := lab.NewSrptd(t, "--allow", "any", "--listen", lab.IPv4+":5557", device(t))
-	daemon.Wrapper = lab.UnitCapabilities
+	daemon.Wrapper = []string{"setpriv", "--bounding-set=-sys_admin"}
 	lab.Set(t, lab.RingSwitch, "1") // Only for programs with CAP_SYS_ADMIN.
 	daemon.Start(t)
 	session := daemon.Login(t)

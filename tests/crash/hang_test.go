@@ -5,13 +5,11 @@ package crash
 import (
 	"context"
 	"errors"
-	"net"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/host/initiator"
@@ -19,28 +17,6 @@ import (
 	"github.com/srptd/srptd/tests/internal/workload"
 	"github.com/srptd/srptd/tests/lab"
 )
-
-// watchdog plays systemd, and counts the daemon's signs of life.
-func watchdog(t *testing.T, daemon *lab.Srptd) *atomic.Int64 {
-	path := filepath.Join(t.TempDir(), "n")
-	socket, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: path})
-	lab.Must(t, err)
-	t.Cleanup(func() { lab.Must(t, socket.Close()) })
-	daemon.Env = []string{"NOTIFY_SOCKET=" + path, "WATCHDOG_USEC=1500000"}
-	fed := new(atomic.Int64)
-	go func() {
-		for message := make([]byte, 256); ; {
-			n, err := socket.Read(message)
-			if err != nil {
-				return
-			}
-			if string(message[:n]) == "WATCHDOG=1" {
-				fed.Add(1)
-			}
-		}
-	}()
-	return fed
-}
 
 // scattered makes a file of so many pieces that its map needs blocks of its own.
 func scattered(t *testing.T, path string) string {
@@ -70,7 +46,7 @@ func TestSickStoreThatHangs(t *testing.T) {
 		{Path: scattered(t, dir+"/direct.img"), Keys: "direct = 'on'"},
 	}
 	daemon := lab.NewSrptd(t).Configure(t, "[target]\npollers = 1\n"+rig.Tables(disks...))
-	fed := watchdog(t, daemon)
+	watchdog := rig.Watch(t, daemon, 1500*time.Millisecond)
 	p := &patient{T: t, daemon: daemon.Start(t)}
 	p.session = daemon.Login(t)
 	p.disk = p.session.Disk(t, 0)
@@ -93,9 +69,9 @@ func TestSickStoreThatHangs(t *testing.T) {
 	written := make(chan error, 1)
 	go func(disk lab.Disk) { written <- disk.WriteAt(make([]byte, workload.PageSize), 2*lab.MiB) }(p.session.Disk(t, 1))
 
-	goal := fed.Load() + 3
+	goal := watchdog.Fed() + 3
 	p.disk.Verify(t, "--size=512k")
-	lab.Eventually(t, "the watchdog to be fed", func() bool { return fed.Load() >= goal })
+	lab.Eventually(t, "the watchdog to be fed", func() bool { return watchdog.Fed() >= goal })
 	lab.Eventually(t, "status to report every hung store", func() bool {
 		return !slices.ContainsFunc(rig.Status(t, daemon).Disks[1:], func(d admin.Disk) bool { return !strings.Contains(d.Problem, "not answered") })
 	})

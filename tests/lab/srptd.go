@@ -28,9 +28,6 @@ type Srptd struct {
 	stopped bool
 }
 
-// UnitCapabilities is a Wrapper that leaves the daemon only the capabilities of its systemd unit.
-var UnitCapabilities = []string{"setpriv", "--no-new-privs", "--bounding-set=-all,+dac_override,+ipc_lock,+net_bind_service"}
-
 // RingSwitch forbids new io_uring rings: "1" to programs without CAP_SYS_ADMIN, and "2" to all. It needs Linux 6.6.
 const RingSwitch = "/proc/sys/kernel/io_uring_disabled"
 

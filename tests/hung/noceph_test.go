@@ -1,0 +1,5 @@
+//go:build guest && !rbd
+
+package hung
+
+var cephKinds []kind
