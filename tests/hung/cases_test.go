@@ -34,14 +34,16 @@ func TestCases(t *testing.T) {
 	t.Run("buffer-pool", bufferPool)
 	t.Run("copy", copyToHealthy)
 	t.Run("inode-hashes", inodeHashes)
-	t.Run("full-queues", fullQueues)
+	t.Run("full-queues", func(t *testing.T) { fullQueues(t, threadsOnly) })
 }
+
+// So many requests also overflow the kernel's queues for asynchronous I/O.
+func TestFullAsynchronousQueues(t *testing.T) { fullQueues(t, usual) }
 
 // fewCells is a corner of the matrix.
 func fewCells(t *testing.T, makeStores func(*testing.T, int) stores, operations []operation, direct string) {
 	g := newGrid(t, makeStores, cellsOf(operations, []string{direct}))
-	x, host := g.serve(t, oneProcessor)
-	g.try(t, x, host, g.ways[0])
+	g.try(t, oneProcessor, g.ways[0])
 }
 
 // A read of a file that the daemon does not own may have to update the file's access time, in an inode that is not cached.
@@ -55,8 +57,7 @@ func accessTime(t *testing.T) {
 		}
 		return s
 	}, cellsOf([]operation{cachedRead, coldRead}, []string{"off"}))
-	x, host := g.serve(t, oneProcessor)
-	g.try(t, x, host, way{denies: needsRead, hang: func(t *testing.T) {
+	g.try(t, oneProcessor, way{denies: needsRead, hang: func(t *testing.T) {
 		for _, path := range g.paths {
 			lab.Must(t, os.Chtimes(path, time.Unix(1, 0), time.Time{}))
 		}
@@ -191,7 +192,7 @@ func inodeHashes(t *testing.T) {
 	_, dir := ext4Volume(t, mostHung)
 	l := newLayout(t, disksOf(files(t, dir, mostHung), "cache = 'writeback'")...)
 	l.depth = 2 * mostHung
-	x := l.serve(t, withRing)
+	x := l.serve(t, usual)
 	host := x.login(t, x.sickLUNs()...)
 	page := func(lun, n int) workload.Extent { return workload.Extent{Disk: lun, First: n, Pages: 1} }
 	x.whileHung(t, frozen(dir), func(r *round) {
@@ -208,8 +209,8 @@ func inodeHashes(t *testing.T) {
 	}
 }
 
-// Without io_uring, each blocked call may cost a thread, and Go ends a program that has 10,000.
-func fullQueues(t *testing.T) {
+// Without asynchronous I/O, each blocked call may cost a thread, and Go ends a program that has 10,000.
+func fullQueues(t *testing.T, m mode) {
 	const (
 		transfers, unmaps = 64, 8
 		depth             = transfers + unmaps // more than Linux queues for a disk
@@ -227,7 +228,7 @@ func fullQueues(t *testing.T) {
 	}
 	l := newLayout(t, disksOf(paths, "direct = 'on'")...)
 	l.depth = disksEach * depth
-	x := l.serve(t, withoutRing)
+	x := l.serve(t, m)
 	hosts, queues := map[int]sickHost{}, map[int][]*command{}
 	for luns := range slices.Chunk(x.sickLUNs(), disksEach) {
 		host := x.login(t, luns...)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/tests/internal/rig"
 )
 
@@ -19,9 +18,8 @@ func TestMatrix(t *testing.T) {
 			g := newGrid(t, k.make, cellsOf(operations, k.directs))
 			for _, m := range modes {
 				t.Run(m.name, func(t *testing.T) {
-					x, host := g.serve(t, m)
 					for _, w := range g.ways {
-						t.Run(w.name, func(t *testing.T) { all, hung = all+len(g.cells), hung+g.try(t, x, host, w) })
+						t.Run(w.name, func(t *testing.T) { all, hung = all+len(g.cells), hung+g.try(t, m, w) })
 					}
 				})
 			}
@@ -57,11 +55,9 @@ func (g grid) serve(t *testing.T, m mode) (*target, sickHost) {
 	return x, x.login(t, x.sickLUNs()...)
 }
 
-// prepare has each store answer its operation promptly, so that the daemon expects no trouble of it, and then makes it cold.
+// prepare gives each store its data, and makes it cold.
 func (g grid) prepare(t *testing.T, host sickHost) {
 	for _, c := range g.cells {
-		c.renew(t, host)
-		host.do(t, c.request(c).On(scsi.LUN(c.lun)))
 		c.renew(t, host)
 	}
 	g.chill(t)
@@ -72,8 +68,9 @@ func (g grid) prepare(t *testing.T, host sickHost) {
 	}
 }
 
-// try returns how many cells hung.
-func (g grid) try(t *testing.T, x *target, host sickHost, w way) (hung int) {
+// try returns how many cells hung. It starts a new daemon, since one that has seen a store hang is wary of it.
+func (g grid) try(t *testing.T, m mode, w way) (hung int) {
+	x, host := g.serve(t, m)
 	g.prepare(t, host)
 	x.whileHung(t, w.hang, func(r *round) {
 		for _, c := range g.cells {

@@ -40,16 +40,17 @@ const (
 
 // mode is a way to run the daemon.
 type mode struct {
-	name   string
-	env    []string
-	noRing bool
+	name string
+	env  []string
+	// noAsync has the kernel refuse io_uring and Linux AIO, which leaves only threads.
+	noAsync bool
 }
 
 var (
-	withRing     = mode{name: "ring", env: []string{"GOMAXPROCS=4"}}
-	oneProcessor = mode{name: "ring-GOMAXPROCS1", env: []string{"GOMAXPROCS=1"}}
-	withoutRing  = mode{name: "no-ring", noRing: true}
-	modes        = []mode{withRing, oneProcessor, withoutRing}
+	usual        = mode{name: "usual", env: []string{"GOMAXPROCS=4"}}
+	oneProcessor = mode{name: "one-processor", env: []string{"GOMAXPROCS=1"}}
+	threadsOnly  = mode{name: "threads-only", noAsync: true}
+	modes        = []mode{usual, oneProcessor, threadsOnly}
 )
 
 // layout is what a daemon serves.
@@ -85,16 +86,17 @@ func (l layout) serve(t *testing.T, m mode) *target {
 	x.configure(t)
 	x.daemon.Wrapper, x.daemon.Env = unitCapabilities(t), m.env
 	x.watchdog = rig.Watch(t, x.daemon, watchdogPeriod)
-	if m.noRing {
+	if m.noAsync {
 		lab.Set(t, lab.RingSwitch, "2")
+		lab.Set(t, "/proc/sys/fs/aio-max-nr", "0")
 	}
 	x.daemon.Start(t)
 	lab.Eventually(t, "every disk to be online", func() bool {
 		return strings.Count(x.daemon.Stderr(), "disk online") >= len(l.disks) || !x.daemon.Running()
 	})
 	x.healthy = newHealthyHost(t, x.daemon.Login(t))
-	if m.noRing && x.daemon.HasRing(t) {
-		t.Fatal("srptd has io_uring, which was to be forbidden")
+	if m.noAsync && (x.daemon.HasRing(t) || lab.Read(t, "/proc/sys/fs/aio-nr") != "0") {
+		t.Fatal("srptd has io_uring or Linux AIO, which were to be forbidden")
 	}
 	preload(t, x.daemon.PID())
 	preload(t, os.Getpid())
