@@ -9,37 +9,40 @@ import (
 )
 
 // channel is the poller's half of one RDMA channel.
+// A poller with many channels finds none of them in the CPU's nearest cache, so the
+// fields that every command uses come first and together.
 type channel struct {
-	// The control loop owns this. It may be used only in mail to the control loop.
-	owner *connection
+	number    QPNumber
+	stopped   bool
+	flushed   bool // the control loop knows that the send queue is empty
+	abandoned bool // the queue pair is gone
+	active    bool // something completed since the last patrol
 
 	poller   *poller
 	queues   *queueSet
 	qp       QP
-	number   QPNumber
 	session  *scsi.Session
 	receiver *receiver
+	receives uint64 // completed so far
 	sendQueue
 
 	maxRequest      int
 	immediateOffset int // 0 if immediate data was not granted
-	solicitLogout   bool
 
 	// A credit is a promise of a posted buffer. The grant is always the sum of
 	// credits, owed, and the commands that hold a buffer.
 	credits int // the host's, as far as we have told it
 	owed    int // reposted, and to be returned by the next response
 
-	receives uint64 // completed so far
-	commands int    // between adopt and dispose
+	commands int // between adopt and dispose
 	tags     tagSet
-	recall   recallWatch
 
-	stopped   bool
-	flushed   bool // the control loop knows that the send queue is empty
-	abandoned bool // the queue pair is gone
-	active    bool // something completed since the last patrol
-	silent    int  // patrols in a row at which posted work had not moved
+	// The control loop owns this. It may be used only in mail to the control loop.
+	owner *connection
+
+	solicitLogout bool
+	recall        recallWatch
+	silent        int // patrols in a row at which posted work had not moved
 }
 
 var (

@@ -1,5 +1,7 @@
 package wire
 
+import "slices"
+
 // ResponseCode is the outcome of a task management function, or of a command
 // that never reached the logical unit.
 type ResponseCode uint8
@@ -59,13 +61,19 @@ type Response struct {
 
 // Append encodes the response.
 func (r *Response) Append(dst []byte) []byte {
-	dst, b := begin(dst, TypeResponse, r.Tag, ResponseSize)
-	b[1] = bit(r.Solicited, flagSolicited)
+	// Every command comes this way, so b is an array, which is cleared and filled without a call or a check.
+	dst = slices.Grow(dst, ResponseSize)[:len(dst)+ResponseSize]
+	b := (*[ResponseSize]byte)(dst[len(dst)-ResponseSize:])
+	*b = [ResponseSize]byte{}
+	b[0], b[1], b[19] = byte(TypeResponse), bit(r.Solicited, flagSolicited), r.Status
 	be.PutUint32(b[4:], uint32(r.Credits))
+	be.PutUint64(b[8:], uint64(r.Tag))
+	if r.Out|r.In == 0 && !r.HasCode && len(r.Sense) == 0 {
+		return dst
+	}
 	b[18] = r.Out.put(b[20:], flagOutOverflow, flagOutUnderflow) |
 		r.In.put(b[24:], flagInOverflow, flagInUnderflow) |
 		bit(r.HasCode, flagCode) | bit(len(r.Sense) > 0, flagSense)
-	b[19] = r.Status
 	be.PutUint32(b[28:], uint32(len(r.Sense)))
 	if r.HasCode {
 		be.PutUint32(b[32:], codeSize)
