@@ -54,12 +54,12 @@ func (t *Task) enter(next stage) {
 // lock is enter, with every other task on any lane kept off the extent.
 func (t *Task) lock(next stage) {
 	t.onAccess = next
-	t.raise(&barrier{matches: overlapping(t.extent), holdsAt: beforeStore, awaits: awaitStore}, (*Task).recheck)
+	t.raise(&barrier{matches: overlapping(t.extent), disk: t.extent.unit.disk, holdsAt: beforeStore, awaits: awaitStore}, (*Task).recheck)
 }
 
 // recheck is the last stage before a task may touch the store.
 func (t *Task) recheck() {
-	if t.lapsed(&t.extent) || t.copy != nil && t.lapsed(&t.copy.source) {
+	if t.lapsed(&t.extent) || t.copy != nil && t.copy.source.unit != nil && t.lapsed(&t.copy.source) {
 		return
 	}
 	t.charge(SpentWaiting)

@@ -1,9 +1,13 @@
 package scsi
 
 import (
+	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"sync/atomic"
+
+	"github.com/srptd/srptd/internal/fifo"
 )
 
 // A barrier is the one way in which lanes learn of each other's commands. Every
@@ -21,6 +25,8 @@ type barrier struct {
 	matches func(*Task) bool
 	// holdsAt is where later tasks are held. A barrier that has a checkpoint must be released.
 	holdsAt checkpoint
+	// disk is the one whose tasks it holds, if it has a checkpoint.
+	disk *Disk
 	// ordering marks the barrier of a task attribute, which HEAD OF QUEUE overtakes.
 	ordering bool
 	// awaits says how far a matching task must get. If it is nil, none is awaited.
@@ -37,6 +43,8 @@ type barrier struct {
 	owner    *Task
 	home     *Lane
 	released bool
+	// orphanOf is set if the owner's channel has ended; see Session.Close.
+	orphanOf *attachment
 
 	seq   barrierSeq
 	lanes atomic.Int32 // those that still await tasks
@@ -59,6 +67,21 @@ const (
 	checkpoints
 )
 
+// place is a checkpoint of one disk. Barriers are kept by place, so that the many
+// which may stand at a hung disk cost other disks' commands nothing.
+type place struct {
+	disk *Disk
+	at   checkpoint
+}
+
+func (b *barrier) place() place { return place{b.disk, b.holdsAt} }
+
+// stand is a place, on one lane, while barriers stand there.
+type stand struct {
+	barriers []*barrier // oldest first
+	held     fifo.Queue[Task]
+}
+
 // milestone is a point in a task's life for which barriers can wait.
 type milestone uint8
 
@@ -75,6 +98,19 @@ func awaitStore(t *Task, b *barrier) milestone {
 		return t.hurryFromStore()
 	}
 	return passed
+}
+
+// awaitStore is for the tasks that may still touch this disk's store. A copy that is at
+// another's is not awaited, since that one may hang. It comes back through the checkpoint.
+func (d *Disk) awaitStore(t *Task, b *barrier) milestone {
+	if t.atOtherStore(d) {
+		return passed
+	}
+	return awaitStore(t, b)
+}
+
+func (t *Task) atOtherStore(d *Disk) bool {
+	return t.copy != nil && t.extent.unit != nil && t.extent.unit.disk != d
 }
 
 // awaitEarlier awaits the end of the tasks that arrived first.
@@ -97,6 +133,17 @@ func awaitAborted(requester *Nexus) func(*Task, *barrier) milestone {
 	}
 }
 
+// awaitAborted is for aborts that hold the disk meanwhile, and so await no copy that is at another's store.
+func (d *Disk) awaitAborted(requester *Nexus) func(*Task, *barrier) milestone {
+	await := awaitAborted(requester)
+	return func(t *Task, b *barrier) milestone {
+		if t.atOtherStore(d) {
+			return passed
+		}
+		return await(t, b)
+	}
+}
+
 // laneWait counts the tasks of one lane that a barrier awaits.
 type laneWait struct {
 	barrier *barrier
@@ -116,26 +163,39 @@ func (b *barrier) laneDone() {
 	}
 }
 
-// raise sends b to every lane.
-func (s *Server) raise(b *barrier) {
+// raise sends barriers to every lane, where no task comes between them.
+func (s *Server) raise(barriers ...*barrier) {
 	s.mu.Lock()
-	s.lastSeq++
-	b.seq = s.lastSeq
-	b.lanes.Store(int32(len(s.lanes)) + 1) // The 1 is this call, so that a server without lanes drains too.
-	if b.holdsAt != noCheckpoint {
-		s.standing = append(s.standing, b)
+	for _, b := range barriers {
+		s.lastSeq++
+		b.seq = s.lastSeq
+		b.lanes.Store(int32(len(s.lanes)) + 1) // The 1 is this call, so that a server without lanes drains too.
+		if b.holdsAt != noCheckpoint {
+			s.standing[b] = true
+		}
 	}
 	for _, l := range s.lanes {
-		l.Post(func() { l.apply(b) })
+		l.Post(func() {
+			for _, b := range barriers {
+				l.apply(b)
+			}
+		})
 	}
 	s.mu.Unlock()
-	b.laneDone()
+	for _, b := range barriers {
+		b.laneDone()
+	}
+}
+
+// standingLocked returns the barriers that hold commands, oldest first.
+func (s *Server) standingLocked() []*barrier {
+	return slices.SortedFunc(maps.Keys(s.standing), func(a, b *barrier) int { return cmp.Compare(a.seq, b.seq) })
 }
 
 func (s *Server) release(b *barrier) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.standing = without(s.standing, b)
+	delete(s.standing, b)
 	for _, l := range s.lanes {
 		l.Post(func() { l.lift(b) })
 	}
@@ -155,9 +215,13 @@ func (l *Lane) apply(b *barrier) {
 		if owner != nil && owner.stamp[b.holdsAt] == notArrived {
 			owner.stamp[b.holdsAt] = l.seen
 		}
-		l.holds[b.holdsAt] = append(l.holds[b.holdsAt], b)
+		l.putUp(b)
 	}
 	l.seen = b.seq
+	if b.awaits == nil && !b.abort && b.visit == nil {
+		b.laneDone()
+		return
+	}
 	wait := &laneWait{barrier: b, tasks: 1} // The 1 is this loop, so that the wait cannot end before it does.
 	for _, t := range l.tasks {
 		if t == owner || !b.matches(t) {
@@ -182,26 +246,38 @@ func (l *Lane) apply(b *barrier) {
 	wait.done()
 }
 
+func (l *Lane) putUp(b *barrier) {
+	s := l.stands[b.place()]
+	if s == nil {
+		s = &stand{}
+		l.stands[b.place()] = s
+	}
+	s.barriers = append(s.barriers, b)
+}
+
 // lift lets go the tasks that only b was holding.
 func (l *Lane) lift(b *barrier) {
-	l.holds[b.holdsAt] = without(l.holds[b.holdsAt], b)
-	for t := l.held.Front(); t != nil; {
+	s := l.stands[b.place()]
+	s.barriers = without(s.barriers, b)
+	for t := s.held.Front(); t != nil; {
 		next := t.link.Next()
-		if t.heldAt == b.holdsAt && !t.blocked(b.holdsAt) {
-			l.held.Remove(&t.link)
+		if t.heldBy == b && !s.blocks(t) {
+			s.held.Remove(&t.link)
 			t.yield(t.next)
 		}
 		t = next
 	}
+	if len(s.barriers) == 0 {
+		delete(l.stands, b.place())
+	}
 }
 
-// blocked reports whether a barrier that was there before t holds it.
-func (t *Task) blocked(at checkpoint) bool {
-	for _, b := range t.lane.holds[at] {
-		if b.seq > t.stamp[at] {
-			break
-		}
-		if overtakes := b.ordering && t.Attribute == HeadOfQueue; !overtakes && b.matches(t) {
+// blocks reports whether a barrier that was there before t holds it, and notes the latest that does.
+func (s *stand) blocks(t *Task) bool {
+	t.heldBy = nil
+	for _, b := range slices.Backward(s.barriers) {
+		if overtakes := b.ordering && t.Attribute == HeadOfQueue; b.seq <= t.stamp[b.holdsAt] && !overtakes && b.matches(t) {
+			t.heldBy = b
 			return true
 		}
 	}
@@ -210,13 +286,27 @@ func (t *Task) blocked(at checkpoint) bool {
 
 // pass takes a stamped task through a checkpoint, and then runs next.
 func (t *Task) pass(at checkpoint, next stage) {
-	if len(t.lane.holds[at]) == 0 || !t.blocked(at) {
+	if len(t.lane.stands) == 0 || !t.holdAt(at, next) {
 		next(t)
-		return
 	}
-	t.heldAt = at
+}
+
+// holdAt reports whether the task has to wait at the checkpoint.
+func (t *Task) holdAt(at checkpoint, next stage) bool {
+	u := t.unit
+	if at == beforeStore {
+		u = t.extent.unit
+	}
+	if u == nil {
+		return false
+	}
+	s := t.lane.stands[place{u.disk, at}]
+	if s == nil || !s.blocks(t) {
+		return false
+	}
 	t.wait(phaseHeld, next)
-	t.lane.held.Push(t, &t.link)
+	s.held.Push(t, &t.link)
+	return true
 }
 
 // own makes b the task's: it is released when the task leaves the store, if it holds
@@ -247,6 +337,9 @@ func (t *Task) releaseOwned(at checkpoint) {
 			return false
 		}
 		b.released = true
+		if b.orphanOf != nil {
+			b.orphanOf.orphans.Add(-1)
+		}
 		if at != noCheckpoint {
 			t.lane.server.release(b)
 		}

@@ -29,7 +29,7 @@ func (t *Task) receive(out, size int, next stage) {
 		t.leave()
 	}
 	t.size, t.cost, t.onBuffer = size, costOf(size), next
-	t.takeQuotas()
+	t.takeQuota()
 }
 
 // borrow gets a buffer of size bytes, which may hold anything, and runs next.
@@ -37,6 +37,7 @@ func (t *Task) borrow(size int, next stage) { t.receive(0, size, next) }
 
 // receiveWithScratch is receive, with scratch space of that many bytes, up to maxScratch.
 func (t *Task) receiveWithScratch(out int, scratch int64, next stage) {
+	t.shape |= withScratch
 	t.receive(out, pageAligned(out)+int(min(scratch, maxScratch)), next)
 }
 
@@ -45,7 +46,7 @@ func (t *Task) scratch() []byte { return t.buffer[pageAligned(t.Result.Received)
 
 func pageAligned(n int) int { return (n + pageSize - 1) &^ (pageSize - 1) }
 
-// acquire asks the transport for the buffer, once the task has its quotas.
+// acquire asks the transport for the buffer, once the task has its quota.
 func (t *Task) acquire() {
 	t.wait(phaseTransfer, t.onBuffer)
 	if buffer := t.Transport.Acquire(t.size, t.Result.Received); buffer != nil {

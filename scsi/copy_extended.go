@@ -11,7 +11,9 @@ import (
 // copyPiece is the most bytes that a store copies by itself in one request.
 const copyPiece = 8 << 20
 
-// copier is an EXTENDED COPY under way. The task's own extent is the destination of the current piece.
+// copier is an EXTENDED COPY under way. It is at the store of only one disk at a time, so that one
+// which hangs holds up no barrier of the other. The task's own extent is the destination of the
+// current piece, except while that is read from another disk.
 type copier struct {
 	id       copylist.ID
 	progress copyProgress
@@ -20,7 +22,7 @@ type copier struct {
 
 	segments []segment // those left; the first shrinks as it is copied
 	units    []*unit   // all that the segments name, whose barriers apply to the copy too
-	source   extent    // of the current piece
+	source   extent    // of the current piece, if it is on the same disk
 	declined bool      // the store will not copy this segment by itself
 	written  bool      // some piece has been
 }
@@ -33,6 +35,7 @@ func extendedCopy(t *Task) {
 	case length < copylist.HeaderLength || length > copylist.MaxLength:
 		t.fail(sense.BadListLength(copylist.LengthField))
 	default:
+		t.shape = forCopy
 		t.receiveWithScratch(int(length), maxScratch-pageSize, startCopy)
 	}
 }
@@ -90,9 +93,10 @@ func (c *copier) next(t *Task) {
 		return
 	}
 	to, from := c.segments[0].to, c.segments[0].from
-	overlaps := to.overlaps(from)
+	overlaps, across := to.overlaps(from), to.unit.disk != from.unit.disk
 	size, method := int64(len(t.scratch())), c.throughBuffer
-	if !overlaps && !c.declined && to.state.info.Features.Has(backing.CanCopy) {
+	// A store that copied from another would hang with it, and could still write after that had ended.
+	if !overlaps && !c.declined && !across && to.state.info.Features.Has(backing.CanCopy) {
 		size, method = copyPiece, c.offload
 	}
 	size = min(size, to.length)
@@ -100,8 +104,32 @@ func (c *copier) next(t *Task) {
 		to.offset, from.offset = to.offset+to.length-size, from.offset+from.length-size
 	}
 	to.length, from.length = size, size
+	if across {
+		c.across(t, to, from)
+		return
+	}
 	t.extent, c.source = to, from
 	t.enter(method)
+}
+
+// across copies a piece from one disk to another, and passes the checkpoint of each in turn.
+func (c *copier) across(t *Task, to, from extent) {
+	data := t.scratch()[:from.length]
+	write := func(t *Task) {
+		t.prepare(backing.OpWrite, data)
+		t.submit(c.advance)
+	}
+	t.extent = from
+	t.enter(func(t *Task) {
+		t.prepare(backing.OpRead, data)
+		t.submit(func(t *Task) {
+			if !c.failed(t) {
+				t.leave()
+				t.extent = to
+				t.enter(write)
+			}
+		})
+	})
 }
 
 // offload asks the store to copy the piece by itself.

@@ -18,6 +18,9 @@ type LaneOptions struct {
 	Clock func() time.Duration
 	// Pool is the first value for SetPool.
 	Pool int
+	// Grow, if set, is asked to have that many bytes of the pool ready, or all of it, and
+	// returns how many are. If it falls short, it must call SetPool.
+	Grow func(bytes int) int
 	// NoRing is that of backing.QueueOptions.
 	NoRing bool
 }
@@ -32,18 +35,16 @@ type Lane struct {
 	opts   LaneOptions
 	stores *backing.Queue
 
-	tasks []*Task                 // from Submit to End
-	ready fifo.Queue[Task]        // to run at the next Step
-	held  fifo.Queue[Task]        // stopped at a checkpoint
-	holds [checkpoints][]*barrier // that stand at each checkpoint, oldest first
-	seen  barrierSeq              // the last barrier applied here
+	tasks  []*Task          // from Submit to End
+	ready  fifo.Queue[Task] // to run at the next Step
+	stands map[place]*stand // where barriers stand
+	seen   barrierSeq       // the last barrier applied here
 
 	awaitingEnds int // counts the barriers and tasks that cannot go on until some task has ended
 
-	flows      map[*attachment]*flow
-	diskQuotas map[*Disk]*quota
-	hostQuotas map[*Nexus]*quota
-	stats      map[StatsKey]*Stats
+	flows  map[*attachment]*flow
+	budget budget
+	stats  map[StatsKey]*Stats
 
 	throttles   []*throttle       // at which this lane's tasks wait
 	throttled   map[*throttle]int // how many wait at each
@@ -61,21 +62,21 @@ type Lane struct {
 // NewLane adds a lane, which must be stepped whenever it is woken, until Close.
 func (s *Server) NewLane(opts LaneOptions) *Lane {
 	l := &Lane{
-		server:     s,
-		opts:       opts,
-		stores:     backing.NewQueue(backing.QueueOptions{Wake: opts.Wake, NoRing: opts.NoRing}),
-		flows:      map[*attachment]*flow{},
-		diskQuotas: map[*Disk]*quota{},
-		hostQuotas: map[*Nexus]*quota{},
-		throttled:  map[*throttle]int{},
-		stats:      map[StatsKey]*Stats{},
-		mail:       fifo.Calls{Wake: opts.Wake},
+		server:    s,
+		opts:      opts,
+		stores:    backing.NewQueue(backing.QueueOptions{Wake: opts.Wake, NoRing: opts.NoRing}),
+		flows:     map[*attachment]*flow{},
+		budget:    newBudget(),
+		stands:    map[place]*stand{},
+		throttled: map[*throttle]int{},
+		stats:     map[StatsKey]*Stats{},
+		mail:      fifo.Calls{Wake: opts.Wake},
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l.seen = s.lastSeq
-	for _, b := range s.standing {
-		l.holds[b.holdsAt] = append(l.holds[b.holdsAt], b)
+	for _, b := range s.standingLocked() {
+		l.putUp(b)
 	}
 	s.lanes = append(s.lanes, l)
 	return l

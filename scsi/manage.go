@@ -1,5 +1,7 @@
 package scsi
 
+import "sync/atomic"
+
 // Function is a task management function (SAM-5 7).
 type Function uint8
 
@@ -41,21 +43,36 @@ func (s *Session) Manage(function Function, lun LUN, tag Tag, done func(Response
 		answer(IncorrectLUN)
 		return
 	case function == LogicalUnitReset:
-		b.matches, b.holdsAt = u.disk.usedBy, beforeAdmit
-		b.drained = func() {
-			u.disk.reset(func(err error) {
-				l.server.release(b)
-				if err != nil {
-					answer(FunctionRejected)
-					return
-				}
-				answer(FunctionComplete)
-			})
-		}
+		s.resetDisk(u.disk, answer)
+		return
 	default: // With a task set for each nexus, clearing it is aborting it.
 		b.matches = func(t *Task) bool { return t.addresses(u.attachment) }
 	}
 	l.server.raise(b)
+}
+
+// resetDisk holds the disk only until its store is rid of the aborted commands. The answer also waits for
+// the requester's own to end, which may take as long as the host, or the other disk of a copy, takes.
+func (s *Session) resetDisk(d *Disk, answer func(Response)) {
+	server, response := s.lane.server, FunctionComplete
+	var arrivals atomic.Int32
+	arrive := func() {
+		if arrivals.Add(1) == 2 {
+			answer(response)
+		}
+	}
+	hold := &barrier{matches: d.usedBy, abort: true, awaits: d.awaitStore, disk: d, holdsAt: beforeAdmit}
+	hold.drained = func() {
+		d.reset(func(err error) {
+			server.release(hold)
+			if err != nil {
+				response = FunctionRejected
+			}
+			arrive()
+		})
+	}
+	own := func(t *Task) bool { return t.session.nexus == s.nexus && d.usedBy(t) }
+	server.raise(hold, &barrier{matches: own, awaits: awaitAborted(s.nexus), drained: arrive})
 }
 
 // abortTag silences the session's task with the tag, and returns a match for it.

@@ -44,6 +44,7 @@ type attachment struct {
 	knownModes      reserve.Modes // what the nexus last knew, while attentionModesSelected is pending; under disk.mu
 	copies          copyLog
 	losses          atomic.Uint32 // counts the times that the nexus was lost or the disk was taken from it
+	orphans         atomic.Int32  // requests of its dead channels that are still in the store
 	cache           cacheAwareness
 }
 

@@ -131,10 +131,9 @@ func TestCopyStopsAtAReservationOfItsOtherDisk(t *testing.T) {
 	copying := c.Start(copyBetween("e", "d", 30000))
 	r.wantPending(copying)
 	reserving := owner.Start(reserveAs(scsitest.ExclusiveAccess, 1))
-	r.wantPending(reserving)
+	r.wantEnd(reserving, statusGood) // The piece has been read.
 	hold.Remove()
 	r.store.ReleaseAll()
-	r.wantEnd(reserving, statusGood)
 	r.wantEnd(copying, statusConflict)
 	if r.changes != 1 {
 		t.Errorf("%d pieces landed, want 1", r.changes)

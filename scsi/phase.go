@@ -22,10 +22,10 @@ const (
 	phaseIdle      phase = iota
 	phaseRunning         // in one of its stages
 	phaseReady           // in lane.ready, to run at the lane's next Step
-	phaseHeld            // in lane.held, for another's barrier to be lifted
+	phaseHeld            // in a stand, for another's barrier to be lifted
 	phaseDraining        // for the tasks that its own barrier awaits
 	phaseThrottled       // for its turn at a throttle
-	phaseOverQuota       // in a quota's queue, for buffer memory
+	phaseOverQuota       // in its flow's queue, for buffer memory
 	phaseTransfer        // for the transport's buffer or data
 	phaseStore           // for the store or the reservation store, whose work cannot be called back
 	phaseAnswered        // for the transport to call End
@@ -101,7 +101,7 @@ func (t *Task) abort(kind abortKind) {
 func (t *Task) cancelWait() bool {
 	switch t.phase {
 	case phaseHeld:
-		t.lane.held.Remove(&t.link)
+		t.lane.stands[t.heldBy.place()].held.Remove(&t.link)
 	case phaseDraining: // The barrier is released when the task finishes.
 	case phaseThrottled:
 		t.leaveThrottle()

@@ -155,11 +155,11 @@ func (d *Disk) adopt(store ReservationStore, doc ReservationDocument, by cause, 
 		for _, effects := range next.Last(next.revision - old.revision) {
 			d.announce(effects, old.Modes, next.Modes)
 			if all := effects.Reset && !by.resetting; all || len(effects.Aborted) != 0 {
-				await(&barrier{matches: d.victims(all, effects.Aborted), abort: true, awaits: awaitAborted(by.nexus)})
+				await(&barrier{matches: d.victims(all, effects.Aborted), abort: true, awaits: d.awaitAborted(by.nexus)})
 			}
 		}
 	}
-	await(&barrier{matches: func(t *Task) bool { return t.accessing && d.usedBy(t) }, awaits: awaitStore})
+	await(&barrier{matches: func(t *Task) bool { return t.accessing && d.usedBy(t) }, awaits: d.awaitStore})
 }
 
 // victims matches the tasks that a change aborts: all on the disk, or those of some nexuses.

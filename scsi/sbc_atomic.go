@@ -47,6 +47,7 @@ func compareInStore(t *Task) {
 // orWrite is SBC-3 5.7.
 func orWrite(t *Task) {
 	if length, ok := t.aimAtBlocks(); ok {
+		t.shape = divisible
 		t.receiveWithScratch(length, int64(length), func(t *Task) { t.readModifyWrite(mergeStored, t.dataOut()) })
 	}
 }

@@ -35,6 +35,7 @@ func read(t *Task) {
 	if !t.aimAtCDB(MaxTransfer) {
 		return
 	}
+	t.shape = divisible
 	switch length := int(t.extent.length); {
 	case length == 0:
 		t.succeed()
@@ -49,8 +50,8 @@ func read(t *Task) {
 }
 
 func readBlocks(t *Task) {
-	t.Result.Data = t.buffer
-	t.prepare(backing.OpRead, t.buffer).Durable = t.forceUnitAccess() && t.state.caches()
+	t.Result.Data = t.buffer[:t.extent.length]
+	t.prepare(backing.OpRead, t.Result.Data).Durable = t.forceUnitAccess() && t.state.caches()
 	t.submit((*Task).conclude)
 }
 
@@ -59,6 +60,7 @@ func write(t *Task) {
 	if !t.aimAtCDB(MaxTransfer) {
 		return
 	}
+	t.shape = divisible
 	if length := int(t.extent.length); length == 0 {
 		t.succeed()
 	} else {
@@ -66,7 +68,7 @@ func write(t *Task) {
 	}
 }
 
-func writeBlocks(t *Task) { t.store(t.buffer) }
+func writeBlocks(t *Task) { t.store(t.dataOut()) }
 
 // store ends the command by writing data to its extent.
 func (t *Task) store(data []byte) {

@@ -41,7 +41,7 @@ func compareStored(t *Task, offset int, stored []byte) bool {
 	for sent[same] == stored[same] {
 		same++
 	}
-	t.fail(sense.Miscompare.At(uint64(offset + same)))
+	t.fail(sense.Miscompare.At(uint64(t.pieces.done + offset + same)))
 	return false
 }
 
@@ -90,7 +90,7 @@ func verify(t *Task) {
 	}
 	out, visit := 0, ignoreStored
 	if t.byteCheck() == checkData {
-		out, visit = length, compareStored
+		out, visit, t.shape = length, compareStored, divisible
 	} else if t.byteCheck() == checkOneBlock {
 		out, visit = t.state.BlockSize, compareEachBlock
 	}
@@ -115,6 +115,7 @@ func writeAndVerify(t *Task) {
 			t.scan(0, false, visit, (*Task).succeed)
 		}
 	}
+	t.shape = divisible
 	t.receiveWithScratch(length, int64(length), func(t *Task) {
 		access(t, func(t *Task) {
 			t.prepare(backing.OpWrite, t.dataOut()).Durable = true

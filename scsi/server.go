@@ -42,13 +42,13 @@ type Server struct {
 	mu       sync.Mutex
 	lanes    []*Lane
 	lastSeq  barrierSeq
-	standing []*barrier // those that hold commands, oldest first; a new lane starts with them
+	standing map[*barrier]bool // those that hold commands; a new lane starts with them
 	hosts    map[string]*host
 	ports    []PortID // sorted; replaced, never changed in place
 }
 
 // NewServer returns a server with no disks.
-func NewServer() *Server { return &Server{hosts: map[string]*host{}} }
+func NewServer() *Server { return &Server{hosts: map[string]*host{}, standing: map[*barrier]bool{}} }
 
 // AddPort makes a target port known before any nexus uses it. Add the ports of
 // other gateways too, for hosts that register on all target ports at once.

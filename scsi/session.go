@@ -53,7 +53,7 @@ func (t *Task) order() {
 		t.pass(beforeAdmit, (*Task).admit)
 	default:
 		at := t.unit.attachment
-		b := &barrier{holdsAt: beforeAdmit, ordering: true, matches: func(other *Task) bool { return other.addresses(at) }}
+		b := &barrier{disk: at.disk, holdsAt: beforeAdmit, ordering: true, matches: func(other *Task) bool { return other.addresses(at) }}
 		if t.Attribute == Ordered {
 			b.awaits = awaitEarlier
 		}
@@ -72,9 +72,25 @@ func (s *Session) Close() {
 		if t.session != s {
 			continue
 		}
-		if t.phase == phaseStore && t.extent.unit != nil && t.extent.needs&needWrite != 0 {
-			s.lane.server.raise(t.own(&barrier{matches: overlapping(t.extent), holdsAt: beforeStore}))
+		if t.phase == phaseStore && t.accessing {
+			t.orphan()
 		}
 		t.abort(abortSilently)
 	}
 }
+
+// maxOrphans is how many requests of its dead channels a nexus may have in a store, and still send
+// it more. Each keeps a receive buffer, and Linux answers a hung disk by logging in again and again.
+const maxOrphans = 4
+
+// orphan raises the barrier of a task whose channel has ended while it is in a store.
+func (t *Task) orphan() {
+	e := t.extent
+	at, overlaps := e.unit.attachment, overlapping(e)
+	writes, tooMany := e.needs&needWrite != 0, at.orphans.Add(1) > maxOrphans
+	t.lane.server.raise(t.own(&barrier{disk: at.disk, holdsAt: beforeStore, orphanOf: at, matches: func(other *Task) bool {
+		return writes && overlaps(other) || tooMany && other.accessesAs(at)
+	}}))
+}
+
+func (t *Task) accessesAs(at *attachment) bool { return t.extent.unit.attachment == at }

@@ -96,7 +96,11 @@ func (l *Lane) AddStats(total map[StatsKey]*Stats) {
 		}
 		t.flow.stats.InFlight++
 		if t.phase == phaseStore {
-			t.flow.stats.Overdue = max(t.flow.stats.Overdue, now-t.marked)
+			stats := t.flow.stats
+			if t.atOtherStore(t.unit.disk) {
+				stats = l.statsOf(StatsKey{Disk: t.extent.unit.disk.name, Host: t.flow.host.name})
+			}
+			stats.Overdue = max(stats.Overdue, now-t.marked)
 		}
 	}
 	for key, stats := range l.stats {
@@ -165,7 +169,7 @@ func (t *Task) count(ago time.Duration) {
 	traffic.Time += took
 	traffic.Latency[min(bits.Len64(uint64(took/time.Microsecond)), latencyBuckets-1)]++
 	if t.Result.Status == StatusGood {
-		traffic.Bytes += uint64(len(t.Result.Data) + t.Result.Received)
+		traffic.Bytes += uint64(t.pieces.done + len(t.Result.Data) + t.Result.Received)
 	} else {
 		traffic.Failed++
 	}

@@ -105,20 +105,22 @@ type Task struct {
 	aborted   abortKind
 	committed bool            // past the point where an abort can stop it
 	index     int             // in lane.tasks
-	link      fifo.Link[Task] // in lane.ready, lane.held or a quota's queue, as phase says
+	link      fifo.Link[Task] // in lane.ready, a stand or its flow's queue, as phase says
 	throttled *throttleWait   // set in phaseThrottled
 
 	// Its dealings with barriers; see barrier.go.
 	stamp   [checkpoints]barrierSeq // the last barrier before it came to each checkpoint
-	heldAt  checkpoint              // in phaseHeld
+	heldBy  *barrier                // in phaseHeld
 	owned   []*barrier              // that it has raised and not yet released
 	awaited [milestones][]*laneWait // to tell when it reaches each milestone
 
 	// Its one buffer; see buffer.go.
 	buffer   []byte
-	size     int   // that was asked for
-	cost     int   // of that size to each quota
-	quotas   int   // how many of flow.quotas it has taken
+	size     int // that was asked for
+	cost     int // of that size to the pool
+	shape    shape
+	grant    grant
+	pieces   pieces
 	onBuffer stage // runs once the buffer and any data-out are there
 
 	// Its access to the store; see access.go.
@@ -135,7 +137,13 @@ type Task struct {
 	senseData       [MaxSense]byte
 }
 
-func (t *Task) succeed() { t.finish(StatusGood) }
+func (t *Task) succeed() {
+	if t.pieces.left != 0 {
+		t.nextBlocks()
+		return
+	}
+	t.finish(StatusGood)
+}
 
 func (t *Task) fail(problem sense.Data) {
 	t.setSense(problem)

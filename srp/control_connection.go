@@ -233,7 +233,8 @@ func (t *Target) destroy(c *connection) {
 		ch.abandon()
 		if commands := ch.commands; commands > 0 {
 			missing := ch.queues.missingNow()
-			ch.poller.tell(func(t *Target) { t.linger(c, commands, missing) })
+			inPlace := ch.tags.hasImmediate()
+			ch.poller.tell(func(t *Target) { t.linger(c, commands, missing, inPlace) })
 		}
 	})
 }

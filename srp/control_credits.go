@@ -121,13 +121,20 @@ func (t *Target) shouldWait(d *device, credits int, replaced []*connection) bool
 }
 
 // linger is the poller's word that a channel has lost its queue pair, and stays only
-// for so many commands, which may be in a store that hangs. The rest of its promise is free.
-func (t *Target) linger(c *connection, commands, missingBuffers int) {
+// for so many commands, which may be in a store that hangs. The rest of its promise is free,
+// and so is its own memory, unless a store may be using a receive buffer in place.
+func (t *Target) linger(c *connection, commands, missingBuffers int, inPlace bool) {
 	c.lingering = true
 	kept := min(c.promised.buffers, commands)
 	c.queues.promised.buffers -= c.promised.buffers - kept
 	c.queues.promised.completions -= c.promised.completions
 	c.queues.missing, c.promised = missingBuffers, promise{buffers: kept}
+	t.memory.release(c.responseMemory)
+	c.responseMemory = memory{}
+	if !inPlace {
+		t.memory.release(c.receiveMemory)
+		c.receiveMemory = memory{}
+	}
 	t.admitHeld()
 }
 

@@ -70,6 +70,7 @@ func (t *Target) closeDevice(d *device, how ending) {
 func (t *Target) closeIfDrained(d *device) {
 	if d.closing && d.stopping == 0 && !slices.ContainsFunc(d.pollers, func(r *pollerRecord) bool { return r != nil }) {
 		t.devices = without(t.devices, d)
+		t.refuseParked(d)
 		d.Close()
 	}
 }
@@ -154,7 +155,7 @@ func newPoller(t *Target, d *device, index int) (*poller, error) {
 		return nil, err
 	}
 	p.mail.Wake = waiter.Wake
-	p.lane = t.opts.Server.NewLane(scsi.LaneOptions{Wake: waiter.Wake, Clock: t.opts.Clock, NoRing: t.opts.NoRing})
+	p.lane = t.opts.Server.NewLane(scsi.LaneOptions{Wake: waiter.Wake, Clock: t.opts.Clock, Grow: p.growPoolTo, NoRing: t.opts.NoRing})
 	p.setPoolLimit(t.poolLimit())
 	if t.opts.Drive != nil {
 		t.opts.Drive(func() Progress { return p.rest(p.step()) })

@@ -126,3 +126,14 @@ func (t *Target) loginOrPark(conn Conn) {
 		t.login(conn)
 	}
 }
+
+// refuseParked answers the logins that wait on a device which is gone.
+func (t *Target) refuseParked(d *device) {
+	t.parked = slices.DeleteFunc(t.parked, func(conn Conn) bool {
+		if conn.Request().Device != d.Device {
+			return false
+		}
+		t.login(conn)
+		return true
+	})
+}

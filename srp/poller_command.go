@@ -27,7 +27,7 @@ type command struct {
 	code       wire.ResponseCode
 
 	size, out int // of the buffer, and of the data-out in it, as Acquire was asked
-	tableSize int // of an indirect table to fetch, which goes behind the data in the buffer
+	tableSize int // of an indirect table to fetch, which passes through the buffer before the data
 	run       pages.Run
 	buffer    window // has no bytes while it lies in a loan
 	loan      *loan
@@ -59,6 +59,7 @@ const (
 	awaitingBuffer                     // waiting for the pool
 	fetchingTable                      // reading the indirect table
 	fetchingData                       // reading data-out
+	sendingPiece                       // writing a piece of data-in that is not the last
 	responding                         // writing data-in and sending the response
 )
 
@@ -138,9 +139,8 @@ func (c *command) Acquire(size, out int) []byte {
 		c.tableSize = int(b.Table.Length)
 	}
 	p := c.channel.poller
-	if !p.pool.waiting.Empty() || !p.takeBuffer(c) {
+	if !p.takeBuffer(c) {
 		c.state = awaitingBuffer
-		p.counters.stalls.Buffers++
 		p.pool.waiting.Push(c, &c.link)
 		return nil
 	}
@@ -152,23 +152,23 @@ func (c *command) Acquire(size, out int) []byte {
 func (c *command) fill() []byte {
 	switch {
 	case c.state < fetchingTable && c.tableSize > 0:
-		c.fetch(fetchingTable, wire.Descriptors(c.table[:0]).Append(c.remote().Table), c.size, c.tableSize)
+		c.fetch(fetchingTable, wire.Descriptors(c.table[:0]).Append(c.remote().Table), c.tableSize)
 		return nil
 	case c.state == fetchingData || c.out == 0:
 	case c.request.Out.Format == wire.FormatImmediate:
 		copy(c.buffer.bytes[:c.out], c.request.Out.Data)
 	default:
-		c.fetch(fetchingData, c.request.Out.List, 0, c.out)
+		c.fetch(fetchingData, c.request.Out.List, c.out)
 		return nil
 	}
 	c.state = inServer
 	return c.buffer.bytes[:c.size:c.size]
 }
 
-func (c *command) fetch(state commandState, list wire.Descriptors, offset, length int) {
+func (c *command) fetch(state commandState, list wire.Descriptors, length int) {
 	c.task.Fetching()
 	c.state = state
-	c.transfer.begin(list, offset, offset+length)
+	c.transfer.begin(list, 0, length)
 	c.channel.enqueue(&c.channel.toFetch, c)
 }
 
@@ -177,10 +177,18 @@ func (c *command) fetched() {
 	ch := c.channel
 	if b := c.remote(); c.state == fetchingTable && !ch.stopped {
 		// On iWARP a host can write to data buffers, so only a copy stays as it was checked.
-		b.List = append(wire.Descriptors(nil), c.buffer.bytes[c.size:]...)
+		b.List = append(wire.Descriptors(nil), c.buffer.bytes[:c.tableSize]...)
+		if c.tableSize > c.size { // A hung store must not hold more than the lane has counted.
+			c.tableSize = 0
+			ch.poller.freeBuffer(c)
+			ch.poller.pool.give(c) // It fits in what was just freed.
+		}
 		if b.List.Total() < uint64(b.Length) {
 			ch.stop(*violation(c.countFault(b), fmt.Errorf("an indirect table covers %d of its %d bytes", b.List.Total(), b.Length)))
 		}
+	}
+	if c.state == sendingPiece && !ch.stopped {
+		cutFront(&c.request.In, c.transfer.end)
 	}
 	if ch.stopped {
 		c.state = inServer
@@ -194,7 +202,6 @@ func (c *command) fetched() {
 func (c *command) Withdraw() bool {
 	ch := c.channel
 	if c.state == awaitingBuffer {
-		ch.poller.pool.freed = true // The next in line may fit.
 		return c.leave(&ch.poller.pool.waiting)
 	}
 	return !c.transfer.started && c.leave(&ch.toFetch)

@@ -197,13 +197,17 @@ func (ch *channel) batchResponse(c *command) bool {
 	return true
 }
 
-// batchFetch reports whether all of the command's READs are in the batch.
+// batchFetch reports whether all of the command's READs, or the WRITEs of its piece, are in the batch.
 func (ch *channel) batchFetch(c *command) bool {
+	op := OpRead
+	if c.state == sendingPiece {
+		op = OpWrite
+	}
 	for c.transfer.at < c.transfer.end {
 		if !ch.canRead() {
 			return false
 		}
-		work := ch.batchPiece(c, OpRead)
+		work := ch.batchPiece(c, op)
 		work.Signaled = c.transfer.at == c.transfer.end
 	}
 	return true

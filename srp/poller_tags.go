@@ -53,3 +53,20 @@ func (s *tagSet) remove(c *command) {
 	}
 	*link, c.sameHash = c.sameHash, nil
 }
+
+// hasImmediate reports whether any of the commands has immediate data.
+func (s *tagSet) hasImmediate() bool {
+	if s.single != nil && s.single.hasImmediate() {
+		return true
+	}
+	for _, c := range s.chains {
+		for ; c != nil; c = c.sameHash {
+			if c.hasImmediate() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (c *command) hasImmediate() bool { return !c.management && len(c.task.Immediate) > 0 }

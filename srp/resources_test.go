@@ -96,16 +96,16 @@ func TestCommandsWaitForAnExhaustedPool(t *testing.T) {
 			}
 			r.Settle()
 		}
-		if stalls := r.Status().Stalls; stalls.PoolFull == 0 || stalls.Buffers == 0 {
-			r.Errorf("the pool was never empty: %+v", stalls)
+		if stalls := r.Status().Stalls; stalls.PoolFull == 0 {
+			r.Errorf("the pool was never full: %+v", stalls)
 		}
 		// A command that waits for memory can be aborted.
-		wantOrder(r, channels[2], tasks[6], abort(r, channels[2], tasks[6]))
+		wantOrder(r, channels[2], tasks[8], abort(r, channels[2], tasks[8]))
 		for _, store := range r.Stores {
 			store.Heal()
 		}
 		for i, task := range tasks {
-			if i != 6 {
+			if i != 8 {
 				r.Must(await(r, channels[i/3], task).Err())
 				wantData(r, channels[i/3], read(i/3, uint64(i%3)*size/block, size), noise(size, 1))
 			}

@@ -56,6 +56,9 @@ func TestAProgramServesItsOwnStoreAndWrapsAFile(t *testing.T) {
 
 	lab.Run(t, "sg_xcopy", "if="+from.Generic, "of="+to.Generic, "bs=512", "count=2048")
 	lab.Run(t, "cmp", own, image)
+	// Only a copy within one disk is left to its store.
+	lab.Run(t, "sg_xcopy", "if="+to.Generic, "of="+to.Generic, "bs=512", "count=1024", "seek=1024")
+	lab.Run(t, "cmp", "--bytes=512K", "--ignore-initial=0:512K", own, image)
 	if copies.Load() == 0 {
 		t.Error("the copy was not offloaded")
 	}

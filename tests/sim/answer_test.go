@@ -29,7 +29,9 @@ func (w *world) sent(cmd *command) {
 	default:
 		return
 	}
-	d.writes = slices.DeleteFunc(d.writes, func(old *command) bool { return old.landed != 0 || old.sealedBy != "" })
+	d.writes = slices.DeleteFunc(d.writes, func(old *command) bool {
+		return old.landed != 0 || old.sealedBy != "" && !slices.ContainsFunc(old.changes, func(c *change) bool { return c.spared })
+	})
 	for _, old := range d.writes {
 		arrived := old.inStore || old.id < old.channel.answered
 		if old.disk != d { // A copy is in no task set of its other disks, and they are unknown until its list has come.
@@ -89,11 +91,13 @@ func (w *world) ended(cmd *command, task *initiator.Task) {
 		w.countCopy(cmd, result)
 	}
 	if result.Outcome == initiator.Aborted {
-		cmd.sealedBy, cmd.aborted = "its abort", w.step
+		cmd.seal("its abort")
+		cmd.aborted = w.step
 		w.note(evAborted, cmd.id, cmd)
 		return
 	}
-	cmd.sealedBy, cmd.answered, cmd.good = "its answer", w.step, result.Err() == nil
+	cmd.seal("its answer")
+	cmd.answered, cmd.good = w.step, result.Err() == nil
 	if cmd.kind != reset { // Windows answers its own.
 		c.answered = max(c.answered, cmd.id)
 	}
@@ -113,7 +117,11 @@ func (w *world) ended(cmd *command, task *initiator.Task) {
 // checkUntouched looks at the part of the host's buffer that the answer does not claim.
 func (w *world) checkUntouched(cmd *command, task *initiator.Task) {
 	moved := task.Result.Moved
-	if !cmd.good && moved > 0 {
+	if firstPiece := cmd.kind == read && moved == pieceSectors*sectorSize && cmd.sectors > pieceSectors; !cmd.good && firstPiece {
+		piece := *cmd
+		piece.sectors = pieceSectors
+		w.checkRead(&piece, task.Data()[:moved])
+	} else if !cmd.good && moved > 0 {
 		w.fail(checkIsolation, "%s failed, yet returned %d bytes", cmd, moved)
 	}
 	if rest := task.Data()[moved:task.Request.Length]; !bytes.Equal(rest, untouched[:len(rest)]) {
@@ -128,6 +136,7 @@ func (w *world) succeeded(cmd *command, task *initiator.Task) {
 		w.note(evGood, cmd.id, cmd)
 	}
 	for _, old := range cmd.covers {
+		old.spare(cmd)
 		old.sealedBy = "the answer to a " + string(cmd.kind)
 	}
 	for _, c := range cmd.changes {

@@ -166,6 +166,9 @@ func (w *world) submit(c *channel, cmd *command, spoil func(*initiator.Request))
 	if function != 0 && !slices.Contains(profile.Functions, function) && (cmd.kind != reset || !profile.LocalReset) {
 		return false
 	}
+	if c.host == w.bystander && cmd.uses((*disk).mayHang) {
+		return false
+	}
 	if len(c.idle) == 0 {
 		task, err := c.NewTask(taskSize)
 		w.must(err)

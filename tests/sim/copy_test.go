@@ -14,7 +14,7 @@ import (
 func (w *world) inventSegments(cmd *command) bool {
 	for range w.between(1, 3) {
 		c := &change{cmd: cmd, disk: w.someDisk(), source: w.someDisk()}
-		sectors := w.someLength(max(c.disk.block, c.source.block), min(c.disk.longest, c.source.longest))
+		sectors := w.someLength(max(c.disk.block, c.source.block), pieceSectors) // A store could not tell whose a piece is.
 		c.extent, c.from = w.someExtent(c.disk, sectors), w.someExtent(c.source, sectors)
 		same := func(other *change) bool { return other.disk == c.disk && other.extent == c.extent }
 		if c.disk.copies[c.extent] == nil && !slices.ContainsFunc(cmd.changes, same) {
@@ -61,7 +61,7 @@ func (w *world) declineCopy() bool {
 // which can only hide a fault.
 func (c *change) noteRead() {
 	channel := c.cmd.channel
-	if !c.mayRead && c.cmd.sealedBy == "" {
+	if !c.mayRead && (c.cmd.sealedBy == "" || c.spared) {
 		c.mayRead = channel.host.rights[c.source.index].noReads.since == 0 && channel.mayRead(c.source.Reservations())
 	}
 }

@@ -14,6 +14,9 @@ import (
 
 const maxDisks = 3
 
+// pieceSectors is the least that the target moves of a command at once.
+const pieceSectors = 8
+
 // geometry is the shape of a disk, in sectors.
 type geometry struct {
 	block    int
@@ -41,6 +44,7 @@ type disk struct {
 	config      scsi.DiskConfig
 	reservation byte // the type that its hosts use
 	hangsUntil  tick
+	hung        bool // until the bystander has been judged
 	reloading   bool
 	startedBare bool // a target has started without its store, and so with no capacity
 
@@ -101,7 +105,7 @@ func (w *world) addDisk() {
 	slow := pick(w, 0, 0.3, 0.7, 1)
 	d.store.Hold(func(r *backing.Request) bool {
 		w.entered(d, r)
-		return w.rng.Float64() < slow || w.step < d.hangsUntil
+		return w.rng.Float64() < slow || w.step < d.hangsUntil || d.hung
 	})
 	d.store.Observe(func(r *backing.Request) { w.landed(d, r) })
 	w.disks = append(w.disks, d)
@@ -138,7 +142,7 @@ func (d *disk) held(sector int, at tick, c content) bool {
 }
 
 func (w *world) stepSomeStore() {
-	if d := pick(w, w.disks...); w.step >= d.hangsUntil {
+	if d := pick(w, w.disks...); w.step >= d.hangsUntil && !d.hung {
 		for n := w.between(1, 3); n > 0 && d.store.ReleaseRandom(); n-- {
 			continue
 		}

@@ -11,6 +11,9 @@ import (
 // finish stops the faults, lets all work end, and does the books.
 func (w *world) finish() {
 	w.stopFaults()
+	if w.bystander != nil {
+		w.checkBystander()
+	}
 	if w.oneIn(10) {
 		w.note(evShutdown, 0, nil)
 	} else {
@@ -54,7 +57,7 @@ func (w *world) drain() {
 			worked = w.stepLoop(w.loops[i]) || worked
 		}
 		for _, d := range w.disks {
-			worked = d.store.ReleaseRandom() || worked
+			worked = !d.hung && d.store.ReleaseRandom() || worked
 			worked = w.stepSave(d) || worked
 		}
 		for _, h := range w.hosts {

@@ -19,7 +19,9 @@ type change struct {
 	cmd  *command
 	disk *disk
 	extent
-	landed tick
+	landed  tick
+	entered bool // it has been seen in the store
+	spared  bool // it may land though its command is sealed
 
 	source  *disk // nil unless it is a copy's
 	from    extent
@@ -43,7 +45,8 @@ func (w *world) entered(d *disk, r *backing.Request) {
 	where := extentAt(r.Offset, r.Length)
 	w.checkReach(d, where)
 	if faultstore.Changes(r) {
-		w.owner(d, r).cmd.inStore = true
+		c := w.owner(d, r)
+		c.entered, c.cmd.inStore = true, true
 	} else if r.Op == backing.OpRead {
 		for _, c := range d.sources[where] {
 			c.noteRead()
@@ -74,8 +77,14 @@ func (w *world) owner(d *disk, r *backing.Request) *change {
 	default:
 		// Data that has landed before is on its way again only in a copy.
 		author, c = w.author(contentIn(r.Data)), d.copies[where]
-		if author != nil && len(author.changes) == 1 && (author.landed == 0 || c == nil) {
-			c = author.changes[0]
+		if author == nil || len(author.changes) == 0 || author.changes[0].disk != d {
+			break
+		}
+		w.split(author, where)
+		for _, own := range author.changes {
+			if own.extent == where && (own.landed == 0 || c == nil) {
+				c = own
+			}
 		}
 	}
 	if c == nil || c.disk != d || c.extent != where {
@@ -94,7 +103,7 @@ func (w *world) landed(d *disk, r *backing.Request) {
 	switch {
 	case c.landed != 0:
 		w.fail(checkModel, "%s landed twice", c)
-	case cmd.sealedBy != "":
+	case cmd.sealedBy != "" && !c.spared:
 		w.fail(checkLate, "%s landed after %s", c, cmd.sealedBy)
 	case d.noWrites != 0 || cmd.channel.host.rights[d.index].noWrites.since != 0:
 		w.fail(checkFence, "%s landed after a reload had forbidden it", c)
@@ -116,7 +125,7 @@ func (w *world) landed(d *disk, r *backing.Request) {
 	for i := range c.sectors {
 		sector := c.first + i
 		got := d.medium.at(sector)
-		if cmd.kind != extendedCopy && got != cmd.content(i) {
+		if cmd.kind != extendedCopy && got != cmd.content(sector-cmd.first) {
 			w.fail(checkModel, "%s left %v in sector %d", c, got, sector)
 		}
 		d.history[sector] = append(d.history[sector], version{content: got, from: w.step, by: c})

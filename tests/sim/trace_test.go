@@ -31,6 +31,7 @@ const (
 	checkPeer      checker = "peer"      // a bad or dead peer's channel ends, and nobody else is blamed
 	checkLogin     checker = "login"     // an allowed host gets in when nothing is wrong
 	checkQuiet     checker = "quiet"     // once the faults stop, all work ends
+	checkStall     checker = "stall"     // a hung disk holds up no host that does not use it
 	checkPanic     checker = "panic"
 )
 
@@ -111,7 +112,9 @@ var (
 	evSilent      = expected("peer: silent")
 	evMisbehaved  = expected("peer: broke the protocol")
 	evFlood       = expected("peer: login flood")
-	evPoolWait    = expected("stall: buffer pool empty")
+	evBystander   = expected("stall: a host went on beside hung disks")
+	evPieces      = expected("stall: write in pieces")
+	evPoolWait    = event("stall: buffer pool empty")
 	evPoolFull    = expected("stall: pool could not grow")
 	evShareWait   = expected("stall: share of the pool")
 	evThrottled   = expected("stall: rate limit")

@@ -43,6 +43,8 @@ type world struct {
 	adapters []*adapter
 	disks    []*disk
 	hosts    []*host
+	// bystander, if there is one, uses only the first disk. The others hang for good in the end.
+	bystander *host
 
 	limits                 srp.Policy // without hosts
 	memoryLimit, pollers   int
@@ -111,11 +113,15 @@ func (w *world) run() (broken *failure) {
 	defer w.log.SetFormatter(nil)
 	w.build()
 	restartAt := tick(w.between(busySteps/3, 2*busySteps)) // In most seeds that is never.
+	hangAt := tick(w.between(busySteps/2, busySteps))
 	for ; w.step < busySteps; w.step++ {
 		w.clock += w.pace
 		pick(w, w.actors...)()
 		if w.step == restartAt {
 			w.restart()
+		}
+		if w.step == hangAt && w.bystander != nil && (restartAt < hangAt || restartAt >= busySteps) {
+			w.hangOtherDisks()
 		}
 	}
 	w.finish()
@@ -137,6 +143,7 @@ func (w *world) build() {
 	for range w.between(2, 5) {
 		w.addHost()
 	}
+	w.bystander = pick(w, w.hosts[0], nil, nil)
 	w.limits = srp.Policy{
 		Credits: pick(w, 4, 6, 8, 16), LoginRate: pick(w, 4, 0, 0, 0), MaxChannels: pick(w, 4, 0, 0, 0), MaxNexuses: pick(w, 2, 0, 0, 0),
 	}

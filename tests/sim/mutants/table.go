@@ -55,7 +55,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a reset does not wait for other hosts' writes", checker: "late",
-		file: "scsi/barrier.go", old: "\t\treturn awaitStore(t, b)\n", new: "\t\treturn passed\n",
+		file: "scsi/barrier.go", old: "\t}\n\treturn awaitStore(t, b)\n", new: "\t}\n\treturn passed\n",
 	},
 	{
 		name: "a write is not checked again at the store", checker: "fence",
@@ -71,7 +71,7 @@ var mutants = []mutant{
 	},
 	{
 		name: "a dead channel's writes hold nothing back", checker: "overtake",
-		file: "scsi/session.go", old: "t.phase == phaseStore &&", new: "false &&",
+		file: "scsi/session.go", old: "writes && overlaps(other)", new: "false && writes && overlaps(other)",
 	},
 	{
 		name: "a login does not wait for the channel that it replaces", checker: "overtake",
@@ -122,8 +122,8 @@ var mutants = []mutant{
 		file: "srp/control_device.go", old: "p.mail.Wake = waiter.Wake", new: "p.mail.Wake = func() {}",
 	},
 	{
-		name: "copy: the store copies from the wrong disk", checker: "copy",
-		file: "scsi/copy_extended.go", old: "c.source.state.Store, ", new: "t.extent.state.Store, ",
+		name: "copy: the store copies from the wrong place", checker: "copy",
+		file: "scsi/copy_extended.go", old: "Store, c.source.offset", new: "Store, t.extent.offset",
 	},
 	{
 		name: "copy: the store is to copy onto the source", checker: "copy",
@@ -140,6 +140,22 @@ var mutants = []mutant{
 	{
 		name: "copy: only the disk that it is sent to waits for it", checker: "late",
 		file: "scsi/access.go", old: "slices.ContainsFunc(t.copy.units, such)", new: "slices.ContainsFunc(t.copy.units[:0], such)",
+	},
+	{
+		name: "stall: a disk waits for a copy that hangs on another", checker: "stall",
+		file: "scsi/barrier.go", old: "t.extent.unit.disk != d", new: "false",
+	},
+	{
+		name: "stall: a reset does not wait for a copy's write", checker: "late",
+		file: "scsi/barrier.go", old: " && t.extent.unit.disk != d", new: "",
+	},
+	{
+		name: "stall: nothing is kept for rations", test: "TestHungDisksLeaveOthersTheirLargestTransfers",
+		file: "scsi/quota.go", old: "l.opts.Pool/2 - l.budget.held", new: "l.opts.Pool - l.budget.held",
+	},
+	{
+		name: "stall: each piece is written from the start of the host's buffer", checker: "model",
+		file: "srp/poller_pieces.go", old: "cutFront(&c.request.Out, c.out)", new: "",
 	},
 	{
 		name: "APTPL: a failed save counts as done", checker: "persist",
