@@ -92,9 +92,10 @@ type Daemon struct {
 	stopping chan struct{}
 	stopOnce sync.Once
 
-	// changing holds a token while something changes the configuration or who is blocked. It guards metrics.
-	changing chan struct{}
-	metrics  *endpoint
+	// changing holds a token while something changes the configuration or who is blocked. It guards the next two.
+	changing  chan struct{}
+	metrics   *endpoint
+	undrained <-chan struct{} // of the last policy that a hung store kept from finishing in time
 
 	// policyMu keeps policies in order. Unlike changing, it is never held while a disk is waited for.
 	policyMu sync.Mutex
@@ -103,6 +104,9 @@ type Daemon struct {
 
 // storeWait is how long an operation waits for a store before it goes on without it.
 const storeWait = 10 * time.Second
+
+// briefWait takes its place where a store is known to hang, for the sake of the others.
+const briefWait = time.Second
 
 // Start opens the state directory, the disks and the fabric, and listens.
 func Start(opts Options) (*Daemon, error) {

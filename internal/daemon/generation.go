@@ -112,11 +112,24 @@ func askDisks[T any](disks []*disk.Disk, ask func(*disk.Disk) T, timeout time.Du
 	return answers, answered
 }
 
+// awaitDrain waits for a policy to be in force. Policies finish in order, so it waits only
+// briefly while an earlier one, which had its whole wait, has not.
 func (d *Daemon) awaitDrain(drained <-chan struct{}) (warnings []string) {
+	wait := storeWait
+	if d.undrained != nil {
+		select {
+		case <-d.undrained:
+		default:
+			wait = briefWait
+		}
+	}
 	select {
 	case <-drained:
 		return nil
-	case <-time.After(storeWait):
+	case <-time.After(wait):
+		if wait == storeWait {
+			d.undrained = drained
+		}
 	case <-d.stopping:
 	}
 	return []string{"commands that are no longer allowed are still in a store that is not answering, and may yet take effect"}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
@@ -127,7 +126,7 @@ func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report)
 	d.agent.Update(d.discovery(next.cfg))
 	d.followFabric()
 
-	failures := d.eachDisk(next.disks, (*disk.Disk).Reconcile, storeWait)
+	failures := d.reconcile(next.disks)
 	if force {
 		d.ledger.Allow(next.offers(next.plannedOrLabelID))
 	}
@@ -137,7 +136,7 @@ func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report)
 	unclosed := d.retire(gone, drained)
 	if len(unclosed) == 0 && len(gone) > 0 && len(failures) > 0 {
 		// A disk that was renamed has been waiting for its own store.
-		failures = d.eachDisk(next.disks, (*disk.Disk).Reconcile, storeWait)
+		failures = d.reconcile(next.disks)
 	}
 
 	report.Warnings = slices.Concat(report.Warnings, unclosed, listOf(failures, error.Error))
@@ -157,8 +156,8 @@ func (d *Daemon) retire(gone []*disk.Disk, drained <-chan struct{}) (warnings []
 	// Each disk waits for its own commands, so one that hangs need not keep the others open.
 	warnings = d.awaitDrain(drained)
 	wait := storeWait
-	if len(warnings) > 0 {
-		wait = time.Second // The operator has waited long enough.
+	if hung, _ := d.sortOutHung(gone); len(warnings) > 0 || len(hung) > 0 {
+		wait = briefWait // The operator has waited long enough.
 	}
 	d.removed.Add(len(gone))
 	failures := d.eachDisk(gone, func(k *disk.Disk) error {

@@ -126,13 +126,18 @@ func (d *Daemon) cutOff(next *generation) (changes []string) {
 
 // previews tries next's entries for some of its disks.
 func (d *Daemon) previews(disks []*disk.Disk, next *generation) []disk.Preview {
+	silent := disk.Preview{Shape: disk.Shape{State: admin.DiskOpening}, Problem: errors.New("its store is not answering")}
+	hung, _ := d.sortOutHung(disks)
 	previews, answered := askDisks(disks, func(k *disk.Disk) disk.Preview {
+		if slices.Contains(hung, k) {
+			return silent
+		}
 		record, damage := next.claims.Disk(k.Key())
 		return k.Preview(next.entries[k.Name()], record, damage)
 	}, storeWait, d.stopping)
 	for i := range previews {
 		if !answered[i] {
-			previews[i] = disk.Preview{Shape: disk.Shape{State: admin.DiskOpening}, Problem: errors.New("its store is not answering")}
+			previews[i] = silent
 		}
 	}
 	return previews

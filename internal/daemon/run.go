@@ -20,6 +20,7 @@ const StopWait = 60 * time.Second
 
 // Run serves until SIGTERM or SIGINT, reloads on SIGHUP, and keeps systemd informed.
 func Run(opts Options) error {
+	allowThreads()
 	stop, hangUp := make(chan os.Signal, 1), make(chan os.Signal, 1)
 	signal.Notify(stop, syscall.SIGTERM, syscall.SIGINT)
 	signal.Notify(hangUp, syscall.SIGHUP)

@@ -51,7 +51,7 @@ func (d *Daemon) Status(ctx context.Context) (admin.Status, error) {
 	if len(g.cfg.Files) > 0 {
 		status.ConfigFile = g.cfg.Files[0]
 	}
-	noteHungStores(status.Disks, target.Stats)
+	noteHungStores(status.Disks, silences(g.disks, target.Stats))
 	status.Problems = d.problems(&status, target.Channels)
 	return status, nil
 }
@@ -149,11 +149,7 @@ func sourceText(peer srp.Peer) string {
 }
 
 // noteHungStores puts a store's silence before any other problem of its disk, since it holds up every remedy.
-func noteHungStores(disks []admin.Disk, stats map[scsi.StatsKey]*scsi.Stats) {
-	overdue := map[string]time.Duration{}
-	for key, flow := range stats {
-		overdue[key.Disk] = max(overdue[key.Disk], flow.Overdue)
-	}
+func noteHungStores(disks []admin.Disk, overdue map[string]time.Duration) {
 	for i := range disks {
 		if wait := overdue[disks[i].Name]; wait >= storeWait {
 			hung := fmt.Sprintf("its store has not answered a request for %s; check the storage (dmesg), and commands go on by themselves once it answers",

@@ -56,14 +56,16 @@ type Disk struct {
 	unit *scsi.Disk
 
 	// Any goroutine may read these.
-	entry      atomic.Pointer[config.Disk] // what the configuration asks for
-	label      atomic.Pointer[Label]
-	view       atomic.Pointer[view]
-	findings   atomic.Pointer[findings]
-	everOnline atomic.Bool
-	ungrown    atomic.Pointer[error] // why the disk is smaller than its entry says, or nil
-	failures   failureLog
-	flush      flushMark
+	entry                 atomic.Pointer[config.Disk] // what the configuration asks for
+	label                 atomic.Pointer[Label]
+	view                  atomic.Pointer[view]
+	findings              atomic.Pointer[findings]
+	everOnline            atomic.Bool
+	ungrown               atomic.Pointer[error] // why the disk is smaller than its entry says, or nil
+	failures              failureLog
+	flush                 flushMark
+	operating, previewing stopwatch
+	reconcileDue          atomic.Bool
 
 	// mu is held for a whole operation, and guards the rest.
 	mu    sync.Mutex
@@ -150,6 +152,8 @@ func (d *Disk) do(operation func() error) error {
 	if d.state == retired {
 		return nil
 	}
+	d.operating.start()
+	defer d.operating.stop()
 	if err := operation(); err != nil {
 		return fmt.Errorf("disk %s: %w", d.name, err)
 	}

@@ -148,6 +148,8 @@ func (d *Disk) checkRescue(watcher Watcher) error {
 	if d.state == admin.DiskOnline {
 		return admin.Reject("%s; or %s", d.findings.Load().where.Problem, anyway)
 	}
+	d.operating.stop() // A large disk takes long to compare, though its store answers.
+	defer d.operating.start()
 	if err := watcher.CheckCopy(d.wanted()); err != nil {
 		return admin.Reject("%w; or %s", err, anyway)
 	}

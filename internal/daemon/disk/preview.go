@@ -39,6 +39,9 @@ func (d *Disk) Reopens(entry config.Disk) bool {
 // Preview tries an entry without changing anything. record and damage are from state.Plan.Disk.
 // It may block on the store. It cannot tell that another program holds a store.
 func (d *Disk) Preview(entry config.Disk, record state.Disk, damage error) Preview {
+	if d.previewing.start() {
+		defer d.previewing.stop()
+	}
 	v, provider := d.view.Load(), d.env.NewProvider(entry)
 	stays := v.state == admin.DiskOnline && !d.Reopens(entry)
 	request := Request{Entry: entry, Record: record, Log: d.log}

@@ -144,7 +144,14 @@ func (p *Provider) follow(s *store, r disk.Request) {
 		}
 	}
 	addPorts()
-	reconcile, size := func() { r.Recheck(func() bool { return true }) }, s.Info().Size
+	// Calls that come while the disk is busy, as it is for long when the cluster hangs, share one turn.
+	var due atomic.Bool
+	reconcile := func() {
+		if !due.Swap(true) {
+			r.Recheck(func() bool { return due.Swap(false) })
+		}
+	}
+	size := s.Info().Size
 	s.poll(10*time.Second, s.askHealth)
 	s.poll(2*time.Second, s.askWhereabouts)
 	s.poll(time.Second, func() {
