@@ -174,6 +174,7 @@ func TestRescanAndLogoutSpareDisksInUse(t *testing.T) {
 	target := newFollowedTarget(t, "", "parted 4", "swap 4", "mapped 4", "looped 4", "generic 4", "unused 4")
 	session, _ := connect(t, target.line())
 	wantTimers(t, session, "1 off 600")
+	lab.Contains(t, lab.Read(t, session.Disk(t, 0).Sysfs+"/timeout"), "101")
 	foreign := lab.Login(t, lab.ServeLIO(t, lab.LIOFile(t, lab.Image(t, lab.MiB))))
 	disk := func(lun int) lab.Disk { return session.Disk(t, lun) }
 

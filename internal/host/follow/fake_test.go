@@ -100,7 +100,7 @@ func (h *fakeHost) scan(l login) {
 		standard, _ := h.send(d, []byte{0x12, 0, 0, 0, 96, 0}, 96)
 		b := fmt.Sprintf("sd%d%c", l, 'a'+rune(n))
 		h.put(h.deviceDir(d), map[string]string{
-			"state": "running", "inquiry": string(standard), "vpd_pg83": string(page), "wwid": fmt.Sprintf("naa.%x", page[8:24]), "block/" + b + "/x": "",
+			"state": "running", "timeout": "30", "inquiry": string(standard), "vpd_pg83": string(page), "wwid": fmt.Sprintf("naa.%x", page[8:24]), "block/" + b + "/x": "",
 		})
 		h.put(h.blockDir(block(b)), map[string]string{"size": "2048", "dev": fmt.Sprintf("8:%d", int(l)*16+int(n))})
 		h.must(os.Symlink("../"+d.address(), filepath.Join(h.blockDir(block(b)), "device")))

@@ -24,6 +24,8 @@ type record struct {
 	Asked   Timers `json:"asked,omitzero"`
 	Initial Timers `json:"initial,omitzero"` // as ib_srp's parameters set them
 	Applied Timers `json:"applied,omitzero"`
+	// CommandTimeout is the one that its devices were last given.
+	CommandTimeout Timeout `json:"command_timeout,omitempty"`
 }
 
 func (m *Machine) recordPath(l login) string { return filepath.Join(m.runDir, l.String()+".json") }

@@ -188,28 +188,50 @@ func (m *Machine) tune(ctx context.Context, report *Report) error {
 	var errs []error
 	pathsTo := m.pathsByWWID()
 	for _, l := range m.logins() {
-		errs = append(errs, m.updateLocked(l, func(r *record) error {
-			multipath, floor := m.surroundings(l, pathsTo)
-			if r.Line == "" {
-				if wait := m.timersOf(l).ioWait(); wait < floor {
-					report.warn("%s fails over after %d s, but its disks need %d s; log it out, and in with srptd connect", l, wait, floor)
-				}
-				return nil
-			}
-			t := choose(r.Asked, r.Initial, multipath, floor)
-			if t == r.Applied {
-				return nil
-			}
-			if err := m.setTimers(l, t); err != nil {
-				return fmt.Errorf("%s: set the timers: %w", l, err)
-			}
-			r.Applied = t
-			report.changed("%s: in an outage I/O waits %d s", l, t.ioWait())
-			if short := func(asked Timeout) bool { return asked > 0 && asked < floor }; short(r.Asked.FastIOFail) || short(r.Asked.DevLoss) {
-				report.warn("%s: its timers are longer than was asked, since its disks are on Ceph and need %d s", l, floor)
-			}
-			return nil
-		}))
+		multipath, floor := m.surroundings(l, pathsTo)
+		err := m.updateLocked(l, func(r *record) error { return m.tuneLogin(l, r, multipath, floor, report) })
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: set the timers: %w", l, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (m *Machine) tuneLogin(l login, r *record, multipath bool, floor Timeout, report *Report) error {
+	if r.Line == "" {
+		if wait := m.timersOf(l).ioWait(); wait < floor {
+			report.warn("%s fails over after %d s, but its disks need %d s; log it out, and in with srptd connect", l, wait, floor)
+		}
+		return nil
+	}
+	t := choose(r.Asked, r.Initial, multipath, floor)
+	if t != r.Applied {
+		if err := m.setTimers(l, t); err != nil {
+			return err
+		}
+		r.Applied = t
+		report.changed("%s: in an outage I/O waits %d s", l, t.ioWait())
+		if short := func(asked Timeout) bool { return asked > 0 && asked < floor }; short(r.Asked.FastIOFail) || short(r.Asked.DevLoss) {
+			report.warn("%s: its timers are longer than was asked, since its disks are on Ceph and need %d s", l, floor)
+		}
+	}
+	return m.setCommandTimeouts(l, r, floor)
+}
+
+// setCommandTimeouts keeps each disk's own timeout from cutting the login's wait short. A
+// command that outlasts it on a silent target makes the kernel give up the path. One that was
+// under way when an outage began is not retried once it is older than all its tries together.
+func (m *Machine) setCommandTimeouts(l login, r *record, floor Timeout) error {
+	const kernelDefault, tries = 30, 6
+	want, before := max(kernelDefault, floor, r.Applied.ioWait()/tries+1), r.CommandTimeout
+	r.CommandTimeout = want
+	var errs []error
+	for _, d := range m.devices(l) {
+		now := Timeout(readNumber(m.deviceDir(d), "timeout"))
+		// Any other value is someone's own choice, which stays unless it is unsafe.
+		if now != 0 && now != want && (now == kernelDefault || now == before || now < floor) {
+			errs = append(errs, m.write(filepath.Join(m.deviceDir(d), "timeout"), want.String()))
+		}
 	}
 	return errors.Join(errs...)
 }

@@ -14,13 +14,21 @@ func TestTimersFollowThePaths(t *testing.T) {
 	onCeph := func(lease time.Duration) *scsi.Disk {
 		return h.disk("a", "a", func(c *scsi.DiskConfig) { c.MaxAge = lease })
 	}
+	wantCommandTimeout := func(want string) {
+		t.Helper()
+		if got := read(h.deviceDir(device{1, 0}), "timeout"); got != want {
+			t.Errorf("commands time out after %s s, want %s", got, want)
+		}
+	}
 	h.logIn(1, 2, onCeph(3*time.Second))
 	h.adopt(1, Timers{})
 	h.wantTimers(1, Timers{1, off, 600})
+	wantCommandTimeout("101")
 
 	h.logIn(2, 3, onCeph(3*time.Second))
 	h.adopt(2, Timers{})
 	h.wantTimers(1, Timers{1, 15, 600})
+	wantCommandTimeout("30")
 
 	// The longest lease counts on every path, also against the user's wish.
 	h.logIn(3, 4, onCeph(time.Minute))
@@ -29,6 +37,7 @@ func TestTimersFollowThePaths(t *testing.T) {
 	}
 	h.wantTimers(1, Timers{1, 180, 600})
 	h.wantTimers(3, Timers{1, 180, 181})
+	wantCommandTimeout("180")
 
 	h.logIn(4, 2, onCeph(3*time.Second))
 	if report, err := h.Rescan(t.Context()); err != nil || len(report.Warnings) != 1 {
