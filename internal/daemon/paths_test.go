@@ -3,6 +3,7 @@ package daemon_test
 import (
 	"encoding/json"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -38,13 +39,14 @@ func TestPathKeepsItsChannelsAcrossRestarts(t *testing.T) {
 			t.Fatalf("path %d has %d channels, want %d", path, got, want)
 		}
 	}
+	r.restart() // With no login so far, this is still no upgrade.
 	want(1, 8)
 	r.configure(oneOpenDisk + "[target]\nchannels_per_path = 2\n")
 	r.restart()
 	want(1, 8)
 	want(2, 2)
 
-	r.stop() // The first release set no limit, and saved no number.
+	r.stop() // A ledger without the numbers is from a srptd that set no limit.
 	dir, err := state.Open(r.path("state"))
 	r.must(err)
 	initiators, err := dir.Initiators()
@@ -59,6 +61,14 @@ func TestPathKeepsItsChannelsAcrossRestarts(t *testing.T) {
 	r.restart()
 	want(1, 12)
 	want(3, 2)
+
+	r.stop() // The first release kept no ledger at all.
+	r.must(os.Remove(r.path("state/luns")))
+	r.start()
+	want(4, 12)
+	r.restart()
+	want(4, 12)
+	want(5, 2)
 }
 
 func TestStatusShowsALostPath(t *testing.T) {

@@ -249,7 +249,10 @@ func TestRemovedStateIsReportedAndWrittenAgainByAReload(t *testing.T) {
 			r := newRig(t, oneDisk).start()
 			r.login(11).reserve(0)
 			serial := r.disk("a").Serial
-			r.await("the LUNs to be saved", func() bool { _, err := os.Stat(r.path("state/luns")); return err == nil })
+			r.await("the LUNs to be saved", func() bool {
+				saved, err := os.ReadFile(r.path("state/luns"))
+				return err == nil && strings.Contains(string(saved), `"channels":8`) // The last that a login changes.
+			})
 			r.shell(slip)
 			r.await("a problem", func() bool { return strings.Contains(r.problems(), "srptd reload") })
 			r.mustReload(oneDisk)

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"math"
+	"time"
 
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/srp"
@@ -9,6 +10,30 @@ import (
 
 // anyChannels stands for an initiator that logged in under a release with no limit on its channels.
 const anyChannels = math.MaxInt32
+
+// returnTime is how long Linux tries to reconnect, by default.
+const returnTime = 10 * time.Minute
+
+// noteUpgrade also has a missing file written, so that the next start is not taken for an upgrade.
+func (l *Ledger) noteUpgrade() {
+	saved, served := l.dir.HasInitiators()
+	if saved {
+		return
+	}
+	if served {
+		l.upgraded = time.Now()
+	}
+	l.dirty = true
+	_ = l.Save() // Err has the failure, and it is tried again.
+}
+
+// strangersChannels allows for hosts of the first release, which kept no ledger.
+func (l *Ledger) strangersChannels() int {
+	if !l.upgraded.IsZero() && time.Since(l.upgraded) < returnTime {
+		return anyChannels
+	}
+	return 0
+}
 
 func savedChannels(in state.Initiator) int {
 	if in.Channels == nil {

@@ -64,6 +64,8 @@ type initiator struct {
 type Ledger struct {
 	dir *state.Dir
 	log logrus.FieldLogger
+	// upgraded is when the directory was taken over from the first release, if this run did that.
+	upgraded time.Time
 
 	changed chan struct{} // wakes keepSaved
 	closing chan struct{}
@@ -86,6 +88,7 @@ func Open(dir *state.Dir, log logrus.FieldLogger) (*Ledger, error) {
 		peer := srp.Peer{Initiator: in.PortID, GUID: srp.GUID(in.GUID), Source: in.Source, SourceGID: in.SourceGID}
 		l.initiators[keyOf(peer)] = &initiator{peer: peer, lastLogin: in.LastLogin, luns: in.LUNs, channels: savedChannels(in)}
 	}
+	l.noteUpgrade()
 	go l.keepSaved()
 	return l, nil
 }
@@ -97,7 +100,7 @@ func (l *Ledger) Show(peer srp.Peer, host string, offer Offer) (withheld []Clash
 	in := l.initiators[keyOf(peer)]
 	if in == nil {
 		l.makeRoomLocked()
-		in = &initiator{}
+		in = &initiator{channels: l.strangersChannels()}
 		l.initiators[keyOf(peer)] = in
 	}
 	news := map[uint16]state.SeenDisk{}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"time"
 )
 
@@ -102,6 +104,14 @@ func (d *Dir) Initiators() ([]Initiator, error) {
 		}
 	}
 	return initiators, nil
+}
+
+// HasInitiators reports whether SetInitiators has ever saved, and whether the directory has been in
+// service at all. The first release numbered its ports, and remembered no initiators.
+func (d *Dir) HasInitiators() (saved, served bool) {
+	_, lunsErr := os.Stat(filepath.Join(d.path, "luns"))
+	_, portsErr := os.Stat(filepath.Join(d.path, "ports"))
+	return lunsErr == nil, portsErr == nil
 }
 
 // SetInitiators replaces the initiators that are remembered.
