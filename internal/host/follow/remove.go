@@ -1,10 +1,12 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -50,11 +52,9 @@ func (m *Machine) remove(ctx context.Context, u usage, leaving []device, report 
 	}
 	for _, b := range r.paths {
 		// This waits for the path's I/O to end, so none is retried on another path too early.
-		if err := m.multipathd(ctx, "del", "path", string(b)); err != nil {
+		free := func() bool { return !slices.ContainsFunc(m.related(b, "holders"), m.isMap) }
+		if err := m.insist(ctx, free, "del", "path", string(b)); err != nil {
 			return err
-		}
-		if slices.ContainsFunc(m.related(b, "holders"), m.isMap) {
-			return fmt.Errorf("multipathd has yet to let go of %s; try again", m.shown(b))
 		}
 	}
 	return drop()
@@ -132,20 +132,30 @@ func (r *removal) checkUnused(multipath block) error {
 	return nil
 }
 
-func (m *Machine) removeMap(ctx context.Context, b block) (err error) {
-	const tries = 10
-	// A map without paths queues udev's reads, which then keep it open.
-	if err := m.multipathd(ctx, "disablequeueing", "map", m.mapName(b)); err != nil {
-		return err
-	}
-	for range tries {
-		err = m.multipathd(ctx, "del", "map", m.mapName(b))
-		if err == nil || pause(ctx, time.Second/2) != nil {
-			break
-		}
-	}
+func (m *Machine) removeMap(ctx context.Context, b block) error {
+	name := m.mapName(b)
+	// A map without paths queues udev's reads, which then keep it open. If this fails, so may the removal, which says so.
+	_ = m.multipathd(ctx, "disablequeueing", "map", name)
+	err := m.insist(ctx, func() bool { return m.mapName(b) != name }, "del", "map", name)
 	if err != nil {
-		return errors.Join(err, m.multipathd(context.WithoutCancel(ctx), "restorequeueing", "map", m.mapName(b)))
+		return errors.Join(err, m.multipathd(context.WithoutCancel(ctx), "restorequeueing", "map", name))
 	}
 	return nil
+}
+
+// insist gives multipathd a command until sysfs shows it done. Its reply does not tell: it
+// refuses while udev looks at a map, and a busy one finishes after its client has timed out.
+func (m *Machine) insist(ctx context.Context, done func() bool, args ...string) error {
+	const tries = 10
+	var err error
+	for range tries {
+		err = m.multipathd(ctx, args...)
+		if done() {
+			return nil
+		}
+		if err := pause(ctx, time.Second/2); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(err, fmt.Errorf("multipathd %s had no effect", strings.Join(args, " ")))
 }

@@ -199,7 +199,8 @@ func (m *Machine) growMap(ctx context.Context, multipath block, report *Report) 
 	if len(slices.Compact(sizes)) != 1 || sizes[0] <= before {
 		return nil
 	}
-	if err := m.multipathd(ctx, "resize", "map", m.mapName(multipath)); err != nil {
+	grown := func() bool { return m.size(multipath) >= sizes[0] }
+	if err := m.insist(ctx, grown, "resize", "map", m.mapName(multipath)); err != nil {
 		return err
 	}
 	report.changed("%s: resized from %s to %s", m.shown(multipath), config.Size(before), config.Size(sizes[0]))
