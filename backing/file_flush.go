@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/srptd/srptd/backing/internal/sys"
 )
@@ -14,19 +15,36 @@ import (
 //
 // A round is one fdatasync. One request leads it, on its own queue, for all that
 // were waiting when it began. The oldest later arrival leads the next.
+//
+// Writers whom a slow round has answered tend to be back at once. If the next round began
+// without them they would wait for two, so it gathers: it waits for them while they keep coming.
 type flusher struct {
 	onFailure func(error)
 	broken    atomic.Bool // failure is not nil
 	saving    sync.WaitGroup
 
 	mu      sync.Mutex
-	led     bool // a request is in stageLead or stageSync
-	waiting list // for the next round; empty unless led
-	round   list // followers of the round that is running
-	failure error
-	saved   bool // onFailure has returned, so failure may be reported
-	refused list // waiting for saved
+	led     bool      // a request is in stageLead or stageSync, or the next round is gathering
+	waiting list      // for the next round; empty unless led
+	round   list      // followers of the round that is running
+	began   time.Time // of that round
+	// While the next round gathers, expected is the number that it waits for, and gap how long
+	// for each. It takes at most about as long as the last round did, which is until.
+	expected int
+	gap      time.Duration
+	until    time.Time
+	timer    *time.Timer
+	failure  error
+	saved    bool // onFailure has returned, so failure may be reported
+	refused  list // waiting for saved
 }
+
+const (
+	// slowRound is the shortest round after which the next one gathers.
+	slowRound = 2 * time.Millisecond
+	// A round waits for each writer for a part of the last one's time, and at most longestGap.
+	gapPart, longestGap = 8, 10 * time.Millisecond
+)
 
 // flushFD returns the descriptor to flush, or false if a flush takes more than that one call.
 func (f *file) flushFD() (int, bool) {
@@ -72,6 +90,7 @@ func (f *file) flush(r *Request) bool {
 	if s.led {
 		r.stage = stageFollow
 		s.waiting.Push(r, &r.link)
+		s.gatherLocked()
 	} else {
 		s.led = true
 		r.stage = stageLead
@@ -80,12 +99,44 @@ func (f *file) flush(r *Request) bool {
 	return false
 }
 
+// gatherLocked starts a round that is gathering if all have come, and otherwise waits for one more.
+func (s *flusher) gatherLocked() {
+	switch {
+	case s.expected == 0:
+	case s.waiting.Len() >= s.expected, time.Now().After(s.until):
+		s.appointLocked()
+	case s.timer == nil:
+		s.timer = time.AfterFunc(s.gap, s.stopGathering)
+	default:
+		s.timer.Reset(s.gap)
+	}
+}
+
+// stopGathering may be left over from an earlier round, and then only starts this one early.
+func (s *flusher) stopGathering() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.expected != 0 {
+		s.appointLocked()
+	}
+}
+
+// appointLocked has the oldest request that waits, if any does, lead the next round.
+func (s *flusher) appointLocked() {
+	next := s.waiting.Pop()
+	s.led, s.expected = next != nil, 0
+	if next != nil {
+		next.stage = stageLead
+		next.queue.Complete(next)
+	}
+}
+
 // startRound is called at the start of a pass of Poll, so that all the writes
 // which ended in the last pass share the round.
 func (f *file) startRound(leader *Request) {
 	s := &f.flusher
 	s.mu.Lock()
-	s.round = s.waiting.Take()
+	s.round, s.began = s.waiting.Take(), time.Now()
 	s.mu.Unlock()
 	f.exposure.beginRound()
 	leader.stage = stageSync
@@ -97,8 +148,14 @@ func (f *file) endRound(leader *Request) bool {
 	s, q := &f.flusher, leader.queue
 	f.judgeRound(leader.Err)
 	s.mu.Lock()
-	followers, next := s.round.Take(), s.waiting.Pop()
-	s.led = next != nil
+	followers, next := s.round.Take(), (*Request)(nil)
+	if took, all := time.Since(s.began), 1+followers.Len()+s.waiting.Len(); took >= slowRound && all > 1 && leader.Err == nil {
+		s.expected, s.gap, s.until = all, min(took/gapPart, longestGap), time.Now().Add(took)
+		s.gatherLocked()
+	} else {
+		next = s.waiting.Pop()
+		s.led = next != nil
+	}
 	s.mu.Unlock()
 
 	broken, outcome := s.broken.Load(), stageSynced
