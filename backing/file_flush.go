@@ -24,15 +24,15 @@ type flusher struct {
 	saving    sync.WaitGroup
 
 	mu      sync.Mutex
-	led     bool      // a request is in stageLead or stageSync, or the next round is gathering
-	waiting list      // for the next round; empty unless led
-	round   list      // followers of the round that is running
-	began   time.Time // of that round
+	led     bool          // a request is in stageLead or stageSync, or the next round is gathering
+	waiting list          // for the next round; empty unless led
+	round   list          // followers of the round that is running
+	began   time.Duration // of that round
 	// While the next round gathers, expected is the number that it waits for, and gap how long
 	// for each. It takes at most about as long as the last round did, which is until.
 	expected int
 	gap      time.Duration
-	until    time.Time
+	until    time.Duration
 	timer    *time.Timer
 	failure  error
 	saved    bool // onFailure has returned, so failure may be reported
@@ -103,7 +103,7 @@ func (f *file) flush(r *Request) bool {
 func (s *flusher) gatherLocked() {
 	switch {
 	case s.expected == 0:
-	case s.waiting.Len() >= s.expected, time.Now().After(s.until):
+	case s.waiting.Len() >= s.expected, now() > s.until:
 		s.appointLocked()
 	case s.timer == nil:
 		s.timer = time.AfterFunc(s.gap, s.stopGathering)
@@ -136,7 +136,7 @@ func (s *flusher) appointLocked() {
 func (f *file) startRound(leader *Request) {
 	s := &f.flusher
 	s.mu.Lock()
-	s.round, s.began = s.waiting.Take(), time.Now()
+	s.round, s.began = s.waiting.Take(), now()
 	s.mu.Unlock()
 	f.exposure.beginRound()
 	leader.stage = stageSync
@@ -149,8 +149,8 @@ func (f *file) endRound(leader *Request) bool {
 	f.judgeRound(leader.Err)
 	s.mu.Lock()
 	followers, next := s.round.Take(), (*Request)(nil)
-	if took, all := time.Since(s.began), 1+followers.Len()+s.waiting.Len(); took >= slowRound && all > 1 && leader.Err == nil {
-		s.expected, s.gap, s.until = all, min(took/gapPart, longestGap), time.Now().Add(took)
+	if took, all := now()-s.began, 1+followers.Len()+s.waiting.Len(); took >= slowRound && all > 1 && leader.Err == nil {
+		s.expected, s.gap, s.until = all, min(took/gapPart, longestGap), now()+took
 		s.gatherLocked()
 	} else {
 		next = s.waiting.Pop()

@@ -2,6 +2,7 @@ package backing
 
 import (
 	"sync"
+	"time"
 
 	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
@@ -40,9 +41,9 @@ type Queue struct {
 
 	// These are for the calls that Poll makes itself, under Serve.
 	baton   *baton.Baton
-	calls   list       // requests whose call is still to be made
-	calling *pace.Pace // that of the last call
-	clock   baton.Moment
+	calls   list          // requests whose call is still to be made
+	calling *pace.Pace    // that of the last call
+	clock   time.Duration // when it ended
 	// sizeChecked is the file that was last checked for truncation in this pass.
 	sizeChecked *file
 	batch       *aio.Batch[Request]
@@ -72,6 +73,9 @@ func NewQueue(opts QueueOptions) *Queue {
 //
 // Done may submit requests, but must not call Poll.
 func (q *Queue) Poll() int {
+	if q.baton != nil {
+		q.baton.Breathe()
+	}
 	for !q.ready.Empty() || !q.calls.Empty() || !q.leaders.Empty() || q.mail.Pending() || q.reapable() {
 		for r := q.leaders.Pop(); r != nil; r = q.leaders.Pop() {
 			r.file.startRound(r)

@@ -3,6 +3,7 @@ package backing
 import (
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/srptd/srptd/backing/internal/aio"
 	"github.com/srptd/srptd/backing/internal/baton"
@@ -13,7 +14,13 @@ import (
 // bytesPerPass is how much a pass of Poll copies before it lets the loop answer hosts.
 const bytesPerPass = 1 << 20
 
-var noTicket aio.Ticket
+var (
+	noTicket aio.Ticket
+	epoch    = time.Now()
+)
+
+// now reads a clock that costs half of what time.Now does.
+func now() time.Duration { return time.Since(epoch) }
 
 // Serve runs loop, which owns q and polls it, and returns when loop does. It is the
 // fast way to use a queue: Poll then makes the stores' system calls itself while they
@@ -25,13 +32,8 @@ var noTicket aio.Ticket
 // calls Poll: it holds no lock there, keeps no state in local variables, and defers nothing
 // that touches what it owns. Call Serve once, before any Submit.
 func (q *Queue) Serve(loop func()) {
-	b, err := baton.New()
-	if err != nil {
-		loop() // Workers make the calls.
-		return
-	}
-	q.baton, q.batch = b, new(aio.Batch[Request])
-	b.Run(loop, func() {
+	q.baton, q.batch = baton.New(), new(aio.Batch[Request])
+	q.baton.Run(loop, func() {
 		q.calling.Stuck()
 		q.batch = new(aio.Batch[Request])
 	})
@@ -40,7 +42,7 @@ func (q *Queue) Serve(loop func()) {
 // makeCalls makes the calls that wait, or gives them to workers. The queue is whole
 // at each call, since another goroutine may have to go on with it.
 func (q *Queue) makeCalls() {
-	q.sizeChecked, q.clock = nil, baton.Now()
+	q.sizeChecked, q.clock = nil, now()
 	for copied := 0; copied < bytesPerPass && !q.calls.Empty(); {
 		r := q.calls.Pop()
 		path := r.path()
@@ -48,7 +50,7 @@ func (q *Queue) makeCalls() {
 		switch {
 		case !path.pace.Quick():
 			q.delegate(r)
-			q.clock = baton.Now()
+			q.clock = now()
 		case r.route == routeAIO:
 			q.startBatch(r)
 		default:
@@ -60,17 +62,17 @@ func (q *Queue) makeCalls() {
 
 // absence is the time from putting the baton down to taking it up.
 type absence struct {
-	baton  *baton.Baton
+	call   baton.Call
 	pace   *pace.Pace
 	sample pace.Sample
-	start  baton.Moment
+	start  time.Duration
 }
 
 // leave comes before a call that may block. Until comeBack, q is not the caller's.
 func (q *Queue) leave(p *pace.Pace) absence {
-	a := absence{baton: q.baton, pace: p, start: q.clock}
+	a := absence{pace: p, start: q.clock}
 	q.calling = p
-	a.baton.PutDown(a.start)
+	a.call = q.baton.PutDown()
 	a.sample = p.Begin()
 	return a
 }
@@ -78,13 +80,13 @@ func (q *Queue) leave(p *pace.Pace) absence {
 // comeBack reports whether q is the caller's again. If not, the caller must hand
 // its requests back as a worker would, and end its goroutine.
 func (q *Queue) comeBack(a absence) bool {
-	now := baton.Now()
-	a.pace.End(a.sample, now.Since(a.start))
-	if !a.baton.TakeUp(a.start) {
+	end := now()
+	a.pace.End(a.sample, end-a.start)
+	if !q.baton.TakeUp(a.call) {
 		a.pace.Returned()
 		return false
 	}
-	q.clock = now
+	q.clock = end
 	return true
 }
 

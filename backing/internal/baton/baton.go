@@ -3,119 +3,107 @@
 // The goroutine that runs the loop puts the baton down before such a call, and
 // takes it up afterwards. If the call lasts, a watcher takes the baton and starts
 // the loop on another goroutine. The first one then finds it gone, and must leave.
+//
+// The watcher looks once a tick, and only while calls are being made. It sleeps in C,
+// since a goroutine's wake-up costs several times what a thread's does.
 package baton
 
+// #include <stdlib.h>
+// #include "watch.h"
+import "C"
+
 import (
-	"os"
+	"runtime"
 	"sync/atomic"
-	"syscall"
 	"time"
 	"unsafe"
-
-	"golang.org/x/sys/unix"
 )
 
-const (
-	// Patience is how long a call may hold the loop at least, and half of how long at most.
-	//
-	// The watcher sleeps on a timer that a busy loop keeps pushing back, once in
-	// each such period. So it wakes only for a call that lasts, or when the loop has gone idle.
-	Patience = 4 * time.Millisecond
-
-	held = 0
-)
-
-var epoch = time.Now()
-
-// Moment is a reading of the clock. It is never 0.
-type Moment int64
-
-// Now reads the clock.
-func Now() Moment { return Moment(time.Since(epoch)) + 1 }
-
-// Since returns the time from an earlier moment to m.
-func (m Moment) Since(earlier Moment) time.Duration { return time.Duration(m - earlier) }
+// Tick is how long a call may hold the loop at least, and half of how long at most.
+// It is below the 10 ms after which Go preempts a goroutine; see Breathe.
+const Tick = 8 * time.Millisecond
 
 // Baton is the right to run one loop.
 type Baton struct {
-	// downSince is the moment given to PutDown, or held. A goroutine that has lost
-	// the baton cannot mistake a later call's moment for its own.
-	downSince atomic.Int64
-	// due is when the timer fires. It may be earlier than the truth, but never later.
-	due atomic.Int64
+	watch *C.struct_watch
+	// These are the fields of watch.
+	call                 *atomic.Uint64
+	ticks, parked, ended *atomic.Uint32
 
-	timer   *os.File
-	control syscall.RawConn // keeps the timer open for a goroutine that has just lost the baton
-	setFD   func(uintptr)
+	breathed uint32 // ticks at the loop's last Breathe
 }
 
-// New returns a baton, which Run releases.
-func New() (*Baton, error) {
-	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
-	if err != nil {
-		return nil, os.NewSyscallError("timerfd_create", err)
+// New returns a baton.
+func New() *Baton {
+	w := C.watch_new()
+	if w == nil {
+		panic("baton: out of memory")
 	}
-	b := &Baton{timer: os.NewFile(uintptr(fd), "baton"), setFD: setTimer}
-	b.control, err = b.timer.SyscallConn()
-	if err == nil {
-		err = b.timer.SetReadDeadline(time.Time{}) // fails unless the runtime can wait for it
+	b := &Baton{
+		watch: w, call: (*atomic.Uint64)(unsafe.Pointer(&w.call)), ticks: (*atomic.Uint32)(unsafe.Pointer(&w.ticks)),
+		parked: (*atomic.Uint32)(unsafe.Pointer(&w.parked)), ended: (*atomic.Uint32)(unsafe.Pointer(&w.ended)),
 	}
-	if err != nil {
-		_ = b.timer.Close()
-		return nil, err
-	}
-	return b, nil
-}
-
-func setTimer(fd uintptr) {
-	once := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(2 * Patience))}
-	_, _, _ = syscall.RawSyscall6(unix.SYS_TIMERFD_SETTIME, fd, 0, uintptr(unsafe.Pointer(&once)), 0, 0, 0) // cannot fail on a timer
+	// A goroutine that has lost the baton may come back for it long after Run has returned.
+	runtime.AddCleanup(b, func(w *C.struct_watch) { C.free(unsafe.Pointer(w)) }, w)
+	return b
 }
 
 // Run starts loop, and returns once a call of it has returned. A goroutine that
-// has lost the baton leaves by runtime.Goexit instead. Each new goroutine first calls
-// relieve, and sees all that the last one wrote before it put the baton down.
+// has lost the baton leaves by runtime.Goexit instead. Before each new goroutine Run calls
+// relieve, which sees all that the last one wrote before it put the baton down.
 func (b *Baton) Run(loop, relieve func()) {
+	returned := make(chan struct{})
 	run := func() {
 		loop()
-		_ = b.timer.Close()
+		b.ended.Store(1)
+		b.wakeWatcher()
+		close(returned)
 	}
 	go run()
-	for ticks := make([]byte, 8); ; {
-		if _, err := b.timer.Read(ticks); err != nil {
-			return
-		}
-		// Write before reading, as PutDown does, so that one of the two sets the timer.
-		b.due.Store(0)
-		now, since := Now(), b.downSince.Load()
-		switch {
-		case since == held:
-		case now.Since(Moment(since)) < Patience:
-			b.watchFrom(now)
-		case b.downSince.CompareAndSwap(since, held):
-			relieve()
-			go run()
-		}
+	for C.watch_wait(b.watch, C.long(Tick)) != 0 {
+		raceAcquire(b)
+		relieve()
+		go run()
 	}
+	<-returned
 }
 
-func (b *Baton) watchFrom(now Moment) {
-	b.due.Store(int64(now) + int64(2*Patience))
-	_ = b.control.Control(b.setFD) // fails only once the loop has ended
+func (b *Baton) wakeWatcher() {
+	if b.parked.Load() != 0 && b.parked.Swap(0) != 0 {
+		C.sem_post(&b.watch.bell)
+	}
+	runtime.KeepAlive(b)
 }
 
-// PutDown gives up the loop for a call that starts now. Until TakeUp has reported
-// true, the caller may touch nothing that belongs to the loop.
+// Call names one putting down of the baton.
+type Call uint64
+
+// PutDown gives up the loop for a call. Until TakeUp has reported true, the caller
+// may touch nothing that belongs to the loop.
 //
 // The call must be one that the Go scheduler is told of: a blocked RawSyscall
 // holds up the next garbage collection, and that stops every goroutine.
-func (b *Baton) PutDown(now Moment) {
-	b.downSince.Store(int64(now))
-	if Moment(b.due.Load()).Since(now) < Patience {
-		b.watchFrom(now)
+func (b *Baton) PutDown() Call {
+	raceRelease(b)
+	call := b.call.Add(1)
+	b.wakeWatcher()
+	return Call(call)
+}
+
+// TakeUp reports whether the goroutine that called PutDown still has the loop.
+func (b *Baton) TakeUp(call Call) bool {
+	mine := b.call.CompareAndSwap(uint64(call), uint64(call)+1)
+	runtime.KeepAlive(b)
+	return mine
+}
+
+// Breathe passes through the Go scheduler once a tick. The loop calls it often.
+//
+// The runtime's monitor takes the processor from a goroutine that has run for 10 ms and
+// is in a system call, and then wakes every 20 µs for a while. One that yields sooner is left alone.
+func (b *Baton) Breathe() {
+	if ticks := b.ticks.Load(); ticks != b.breathed {
+		b.breathed = ticks
 		yield()
 	}
 }
-
-// TakeUp reports whether the goroutine that called PutDown at a moment still has the loop.
-func (b *Baton) TakeUp(putDown Moment) bool { return b.downSince.CompareAndSwap(int64(putDown), held) }

@@ -124,7 +124,7 @@ func TestTheLifeOfAnInstallation(t *testing.T) {
 	}
 	disk, pid := session.Disk(t, 0), s.show("MainPID")
 	lab.Run(t, "blkdiscard", "--force", session.Disk(t, 1).Block)
-	lab.Contains(t, s.run("ls -l /proc/"+pid+"/fd; grep -e Seccomp: -e locked /proc/"+pid+"/status /proc/"+pid+"/limits"), "timerfd", "Seccomp:\t2", "unlimited")
+	lab.Contains(t, s.run("ls -l /proc/"+pid+"/fd; grep -e Seccomp: -e locked /proc/"+pid+"/status /proc/"+pid+"/limits"), "Seccomp:\t2", "unlimited")
 	if log := s.run("journalctl --sync; journalctl --output cat _PID=" + pid); !strings.Contains(log, "disk online") ||
 		regexp.MustCompile(`(?i)not permitted|denied|not supported`).MatchString(log) {
 		t.Errorf("the sandbox got in the way:\n%s", log)

@@ -1,0 +1,6 @@
+//go:build !race
+
+package baton
+
+func raceRelease(*Baton) {}
+func raceAcquire(*Baton) {}
