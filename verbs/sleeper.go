@@ -20,6 +20,9 @@ import (
 // signal every 10 ms, which an idle process should not pay.
 const linger = 20 * time.Millisecond
 
+// coarse is the shortest timeout that may be cut to whole milliseconds.
+const coarse = 5 * time.Millisecond
+
 // sleepers counts the open sleepers. Raw sleeps must leave a processor for all other goroutines.
 var sleepers atomic.Int32
 
@@ -49,6 +52,9 @@ type sleeper struct {
 	credit time.Duration
 	procs  int32 // GOMAXPROCS when traffic began
 	state  atomic.Uint32
+	// epoll has the channel and the bell, each under the number of its slot.
+	epoll  int
+	events [slotExtra]unix.EpollEvent
 
 	mu   sync.Mutex
 	bell int // an eventfd, or -1 once closed
@@ -63,7 +69,15 @@ func newSleeper(channel int) (*sleeper, error) {
 	s.fds[slotChannel] = unix.PollFd{Fd: int32(channel), Events: unix.POLLIN}
 	s.fds[slotBell] = unix.PollFd{Fd: int32(bell), Events: unix.POLLIN}
 	s.fds[slotExtra].Events = unix.POLLIN
+	s.epoll, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	for slot := 0; err == nil && slot < slotExtra; slot++ {
+		err = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, int(s.fds[slot].Fd), &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(slot)})
+	}
 	sleepers.Add(1)
+	if err != nil {
+		s.close()
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -102,11 +116,31 @@ func (s *sleeper) pollRaw(timeout time.Duration) bool {
 	if timeout < 0 || timeout > s.credit {
 		timeout = s.credit
 	}
+	if s.fds[slotExtra].Fd < 0 && s.fds[slotChannel].Fd >= 0 && timeout >= coarse {
+		return s.epollRaw(timeout)
+	}
 	s.left = unix.NsecToTimespec(int64(timeout))
 	n, _, errno := syscall.RawSyscall6(unix.SYS_PPOLL,
 		uintptr(unsafe.Pointer(&s.fds)), slots, uintptr(unsafe.Pointer(&s.left)), 0, 0, 0)
 	s.credit -= timeout - time.Duration(s.left.Nano())
 	return errno == 0 && n > 0
+}
+
+// epollRaw is the commonest sleep, in which the kernel need not join and leave each descriptor's queue.
+func (s *sleeper) epollRaw(timeout time.Duration) bool {
+	n, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT,
+		uintptr(s.epoll), uintptr(unsafe.Pointer(&s.events)), uintptr(len(s.events)), uintptr(timeout/time.Millisecond), 0, 0)
+	if errno != 0 || n == 0 {
+		s.credit -= timeout
+		return false
+	}
+	for i := range s.fds {
+		s.fds[i].Revents = 0
+	}
+	for _, event := range s.events[:n] {
+		s.fds[event.Fd].Revents = int16(event.Events)
+	}
+	return true
 }
 
 func (s *sleeper) pollBlocking(timeout time.Duration) bool {
@@ -136,6 +170,7 @@ func (s *sleeper) wake() {
 func (s *sleeper) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	_ = unix.Close(s.epoll)
 	_ = unix.Close(s.bell)
 	s.bell = -1
 	sleepers.Add(-1)
