@@ -107,8 +107,10 @@ func (d *Daemon) numberPorts() (adapters int) {
 // followFabric catches up with the ports and addresses that exist now.
 func (d *Daemon) followFabric() {
 	adapters := d.numberPorts()
-	// A poller keeps its scheduler slot while it dozes, so the rest need one more.
-	if need := d.pollers*max(adapters, 1) + 1; runtime.GOMAXPROCS(0) < need {
+	// A poller that wakes must find a scheduler slot free, beside a chore, a request on the
+	// admin socket and the garbage collector.
+	const others = 4
+	if need := d.pollers*max(adapters, 1) + others; runtime.GOMAXPROCS(0) < need {
 		runtime.GOMAXPROCS(need)
 	}
 	for _, line := range d.lines.update(d.paths()) {

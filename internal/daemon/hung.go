@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/turn"
 	"github.com/srptd/srptd/scsi"
 )
 
@@ -50,7 +51,7 @@ func (d *Daemon) reconcile(disks []*disk.Disk) []error {
 		k.ReconcileLater()
 		failures = append(failures, fmt.Errorf("disk %s: %w", k.Name(), errSlowStore))
 	}
-	return slices.Concat(d.eachDisk(others, (*disk.Disk).Reconcile, storeWait), failures)
+	return slices.Concat(d.eachDisk(others, func(k *disk.Disk) error { return turn.Do(k.Reconcile) }, storeWait), failures)
 }
 
 // allowThreads lifts Go's limit of 10,000 threads, past which it ends the program. Each hung

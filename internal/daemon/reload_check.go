@@ -12,6 +12,7 @@ import (
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/daemon/ledger"
 	"github.com/srptd/srptd/internal/daemon/state"
+	"github.com/srptd/srptd/internal/daemon/turn"
 )
 
 // danger is a part of a reload that may hurt a host or lose data, and so needs --force.
@@ -133,7 +134,7 @@ func (d *Daemon) previews(disks []*disk.Disk, next *generation) []disk.Preview {
 			return silent
 		}
 		record, damage := next.claims.Disk(k.Key())
-		return k.Preview(next.entries[k.Name()], record, damage)
+		return turn.Do(func() disk.Preview { return k.Preview(next.entries[k.Name()], record, damage) })
 	}, storeWait, d.stopping)
 	for i := range previews {
 		if !answered[i] {

@@ -11,6 +11,7 @@ import (
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/state"
+	"github.com/srptd/srptd/internal/daemon/turn"
 )
 
 // A disk is in one of the states of admin.DiskState, or retired. Hosts get data in
@@ -81,7 +82,7 @@ func (d *Disk) setTimer() {
 		d.backoff = min(max(2*d.backoff, firstRetry), slowestRetry)
 		d.timer = time.AfterFunc(d.backoff, func() { d.recheck(func() bool { return d.state.Retried() }) })
 	case d.state == admin.DiskOnline && !d.provider.Traits().Volatile:
-		d.timer = time.AfterFunc(checkupPause, func() { _ = d.do(d.checkup) })
+		d.timer = time.AfterFunc(checkupPause, func() { _ = turn.Do(func() error { return d.do(d.checkup) }) })
 	}
 }
 
