@@ -42,3 +42,6 @@ func Workers(s Store) (n int) {
 	}
 	return n
 }
+
+// SlowFlushes has a file store take its flushes for ones that wait.
+func SlowFlushes(s Store) { fileOf(s).paths[sys.Flush].pace.Stuck() }

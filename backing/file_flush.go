@@ -40,7 +40,7 @@ type flusher struct {
 }
 
 const (
-	// slowRound is the shortest round after which the next one gathers.
+	// slowRound is the shortest round, of a store that makes flushes wait, after which the next one gathers.
 	slowRound = 2 * time.Millisecond
 	// A round waits for each writer for a part of the last one's time, and at most longestGap.
 	gapPart, longestGap = 8, 10 * time.Millisecond
@@ -149,7 +149,8 @@ func (f *file) endRound(leader *Request) bool {
 	f.judgeRound(leader.Err)
 	s.mu.Lock()
 	followers, next := s.round.Take(), (*Request)(nil)
-	if took, all := now()-s.began, 1+followers.Len()+s.waiting.Len(); took >= slowRound && all > 1 && leader.Err == nil {
+	took, all := now()-s.began, 1+followers.Len()+s.waiting.Len()
+	if all > 1 && took >= slowRound && leader.Err == nil && !f.paths[sys.Flush].pace.Quick() {
 		s.expected, s.gap, s.until = all, min(took/gapPart, longestGap), now()+took
 		s.gatherLocked()
 	} else {

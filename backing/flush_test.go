@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -266,4 +267,30 @@ func TestDirectWriteOvertakenByAFailedOne(t *testing.T) {
 	}
 	wantError(t, cached.Err, syscall.EIO)
 	must(t, s.Close())
+}
+
+// Of writers that come back at once, a slow flush would otherwise answer one half and then the other.
+func TestSlowRoundsGatherTheirWriters(t *testing.T) {
+	s, d := open(t, image(t, diskDir(t), mib), backing.Options{}), driver(t, 1, storeio.Threads)
+	backing.SlowFlushes(s)
+	var rounds atomic.Int32
+	backing.BeforeWork(s, func(bool) {
+		rounds.Add(1)
+		time.Sleep(80 * time.Millisecond)
+	})
+	flush := func() { d.Start(s, 0, &backing.Request{Op: backing.OpFlush}) }
+	// The first leads alone. It comes back while the second is waiting, and shares its round.
+	// A loaded machine can make it too late, so it has several tries.
+	eventually(t, func() bool {
+		rounds.Store(0)
+		flush()
+		eventually(t, func() bool { d.Poll(); return rounds.Load() > 0 })
+		flush()
+		d.WaitUntil(1)
+		flush()
+		d.Wait()
+		return rounds.Load() == 2
+	})
+	// Nobody comes back for the next round, which must not wait for ever.
+	must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 }

@@ -45,7 +45,7 @@ func (q *Queue) reap() {
 		if outcome.Cut {
 			r.file.cutAt(outcome.Size)
 		}
-		r.path().pace.Worked(outcome.Waited)
+		r.path().pace.Worked(outcome.Timing)
 		r.returned, r.result = true, outcome.Result
 		q.ready.Push(r, &r.link)
 	}

@@ -98,9 +98,9 @@ static bool doze(struct crew *c, struct sleeper *self) {
 	return true;
 }
 
-static int64_t nanoseconds(void) {
+static int64_t nanoseconds(clockid_t clock) {
 	struct timespec t;
-	clock_gettime(CLOCK_MONOTONIC, &t);
+	clock_gettime(clock, &t);
 	return t.tv_sec * 1000000000LL + t.tv_nsec;
 }
 
@@ -126,10 +126,17 @@ static int64_t call(struct job *j) {
 }
 
 static void work(struct job *j) {
-	long before = j->timed ? sleeps() : 0;
-	int64_t start = j->timed ? nanoseconds() : 0;
+	if (!j->timed) {
+		j->result = call(j);
+		j->slept = false;
+		return;
+	}
+	long before = sleeps();
+	int64_t computed = nanoseconds(CLOCK_THREAD_CPUTIME_ID), start = nanoseconds(CLOCK_MONOTONIC);
 	j->result = call(j);
-	j->waited = j->timed && sleeps() != before ? nanoseconds() - start : 0;
+	j->took = nanoseconds(CLOCK_MONOTONIC) - start;
+	j->computed = nanoseconds(CLOCK_THREAD_CPUTIME_ID) - computed;
+	j->slept = sleeps() != before;
 }
 
 static void post(struct job *j) {

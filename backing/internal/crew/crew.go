@@ -15,6 +15,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/srptd/srptd/backing/internal/pace"
 	"github.com/srptd/srptd/backing/internal/slots"
 	"github.com/srptd/srptd/backing/internal/sys"
 )
@@ -48,7 +49,7 @@ type Job struct {
 	// LeastSize, unless 0, is the size that the file should have. If it is shorter, a
 	// call that reaches beyond its end is not made, and gives 0.
 	LeastSize int64
-	// Timed asks for Outcome.Waited.
+	// Timed asks for Outcome.Timing.
 	Timed bool
 }
 
@@ -56,10 +57,9 @@ type Job struct {
 type Outcome struct {
 	Result sys.Result
 	// Cut says that the file was shorter than LeastSize, and had Size bytes.
-	Cut  bool
-	Size int64
-	// Waited is the time of the call if the thread slept in it.
-	Waited time.Duration
+	Cut    bool
+	Size   int64
+	Timing pace.Timing
 }
 
 // Desk has the jobs of one loop, each of which stands for a T. The zero value is idle.
@@ -129,7 +129,8 @@ func (d *Desk[T]) Next() (*T, Outcome) {
 	d.finished = slices.Delete(d.finished, last, last+1)
 	size := int64(j.least_size)
 	return d.items.Take(slots.Slot(j.slot)), Outcome{
-		Result: sys.Result(j.result), Cut: size < d.jobs[j.slot].leastSize, Size: size, Waited: time.Duration(j.waited),
+		Result: sys.Result(j.result), Cut: size < d.jobs[j.slot].leastSize, Size: size,
+		Timing: pace.Timing{Took: time.Duration(j.took), Computed: time.Duration(j.computed), Slept: bool(j.slept)},
 	}
 }
 

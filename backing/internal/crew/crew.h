@@ -20,7 +20,9 @@ struct job {
 	bool timed;
 
 	int64_t result; // a count, or a negated errno
-	int64_t waited; // if timed, the nanoseconds of a call that slept
+	// These are set if the job is timed, in nanoseconds.
+	int64_t took, computed;
+	bool slept;
 };
 
 // An outbox collects the finished jobs of one poller.

@@ -68,7 +68,9 @@ func TestOnlyACrewThatMakesProgressGrows(t *testing.T) {
 			t.Fatal(err)
 		}
 		outcome := r.next()
-		longest = max(longest, outcome.Waited)
+		if outcome.Timing.Slept {
+			longest = max(longest, outcome.Timing.Took-outcome.Timing.Computed)
+		}
 		if outcome.Result != 1 {
 			t.Fatalf("a read gave %d", outcome.Result)
 		}

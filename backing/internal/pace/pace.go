@@ -18,7 +18,9 @@ const (
 	long = 50 * time.Microsecond
 	// After doubtsToWatch long calls, up to watchedCalls are watched.
 	doubtsToWatch, watchedCalls = 16, 32
-	// A call that slept sends later ones to workers until some in a row have been quick:
+	// A wait is remembered for this many watches.
+	memory = 8
+	// A second call that slept sends later ones to workers until some in a row have been quick:
 	// one for each perQuickCall that it took, within these bounds.
 	perQuickCall        = 100 * time.Microsecond
 	leastOwed, mostOwed = 8, 1024
@@ -37,6 +39,7 @@ type Pace struct {
 	owed     atomic.Int32 // quick calls that workers must still see
 	doubts   atomic.Int32 // long calls since the last watched one
 	watching atomic.Int32 // calls still to watch
+	grudge   atomic.Int32 // watches that must find nothing before the last wait is forgotten
 }
 
 // Quick reports whether the next call may be made in place.
@@ -48,41 +51,65 @@ func (p *Pace) Stuck() { p.stuck.Add(1) }
 // Returned undoes Stuck.
 func (p *Pace) Returned() { p.stuck.Add(-1) }
 
-// Sample is taken before a call in place. It is the number of the thread's sleeps, or unwatched.
-type Sample int64
-
-const unwatched Sample = -1
+// Sample is taken before a call in place.
+type Sample struct {
+	watched bool
+	usage   sys.Usage
+}
 
 // Begin comes before a call in place.
 func (p *Pace) Begin() Sample {
 	if p.watching.Load() <= 0 {
-		return unwatched
+		return Sample{}
 	}
-	return Sample(sys.Sleeps())
+	return Sample{true, sys.ThreadUsage()}
 }
 
 // End comes after that call.
 func (p *Pace) End(before Sample, took time.Duration) {
-	if before != unwatched || took > long {
-		p.judge(before, took, before != unwatched && took > long && Sample(sys.Sleeps()) != before)
-	}
-}
-
-func (p *Pace) judge(before Sample, took time.Duration, slept bool) {
 	switch {
-	case before == unwatched:
+	case before.watched && took > long:
+		after := sys.ThreadUsage()
+		p.watched(Timing{took, after.Computed - before.usage.Computed, after.Sleeps != before.usage.Sleeps})
+	case before.watched:
+		if p.watching.Add(-1) == 0 {
+			p.forgive()
+		}
+	case took > long:
 		// A very long call weighs as much as many that add up to it.
 		if p.doubts.Add(int32(min(1+took/time.Millisecond, doubtsToWatch))) >= doubtsToWatch {
 			p.doubts.Store(0)
 			p.watching.Store(watchedCalls)
 		}
-	case slept:
-		p.owe(took)
-		p.watching.Store(watchedCalls)
-	case took > long:
+	}
+}
+
+// Timing is how one call spent its time.
+type Timing struct {
+	Took, Computed time.Duration
+	Slept          bool
+}
+
+// waited reports whether the call slept for long, and for longer than it computed.
+func (t Timing) waited() bool { return t.Slept && t.Took-t.Computed > max(long, t.Computed) }
+
+// watched takes a long call that was made in place.
+func (p *Pace) watched(t Timing) {
+	if !t.waited() {
 		p.watching.Store(0)
-	default:
-		p.watching.Add(-1)
+		p.forgive()
+		return
+	}
+	// One wait may have been the thread's own, for a page of code or the garbage collector.
+	if p.grudge.Swap(memory) > 0 {
+		p.owe(t.Took)
+	}
+	p.watching.Store(watchedCalls)
+}
+
+func (p *Pace) forgive() {
+	if p.grudge.Load() > 0 {
+		p.grudge.Add(-1)
 	}
 }
 
@@ -94,11 +121,11 @@ func (p *Pace) owe(took time.Duration) {
 	p.owed.Store(max(calls, p.owed.Load()))
 }
 
-// Worked takes a call that a worker made. If the worker slept in it, waited is the time of the call.
-func (p *Pace) Worked(waited time.Duration) {
+// Worked takes a call that a worker made.
+func (p *Pace) Worked(t Timing) {
 	switch {
-	case waited > long && !p.Blind.Load():
-		p.owe(waited)
+	case t.waited() && !p.Blind.Load():
+		p.owe(t.Took)
 	case p.owed.Load() > 0:
 		p.owed.Add(-1)
 	}

@@ -5,11 +5,15 @@ import (
 	"time"
 )
 
-// call makes one in place, as End would judge it.
+// call makes a long one in place.
 func (p *Pace) call(took time.Duration, sleeps bool) (watched bool) {
 	before := p.Begin()
-	p.judge(before, took, sleeps && took > long)
-	return before != unwatched
+	if before.watched {
+		p.watched(Timing{Took: took, Slept: sleeps})
+	} else {
+		p.End(before, took)
+	}
+	return before.watched
 }
 
 func TestLongCallsThatOnlyComputeStayInPlaceAndAreSeldomWatched(t *testing.T) {
@@ -28,19 +32,19 @@ func TestLongCallsThatOnlyComputeStayInPlaceAndAreSeldomWatched(t *testing.T) {
 func TestSlowStoreComesBackOnlyAfterQuickCallsInARow(t *testing.T) {
 	var p Pace
 	for calls := 0; p.Quick(); calls++ {
-		if calls == 3 {
-			t.Fatal("three calls of 10 ms were not noticed")
+		if calls == 4 {
+			t.Fatal("four calls of 10 ms were not noticed")
 		}
 		p.call(10*time.Millisecond, true)
 	}
 	for i := range 1000 {
-		p.Worked(time.Duration(1-min(i%50, 1)) * 10 * time.Millisecond)
+		p.Worked(Timing{Took: 10 * time.Millisecond, Slept: i%50 == 0})
 		if p.Quick() {
 			t.Fatalf("quick at call %d, though one in 50 takes 10 ms", i)
 		}
 	}
 	for range 100 {
-		p.Worked(0)
+		p.Worked(Timing{Took: time.Millisecond, Computed: 600 * time.Microsecond, Slept: true})
 	}
 	if !p.Quick() {
 		t.Error("still slow after 100 quick calls")
@@ -59,7 +63,7 @@ func TestWaitsOfWorkersDoNotKeepABlindPathSlow(t *testing.T) {
 		if p.Quick() {
 			t.Fatal("quick too soon")
 		}
-		p.Worked(time.Second)
+		p.Worked(Timing{Took: time.Second, Slept: true})
 	}
 	if !p.Quick() {
 		t.Error("never tried again")

@@ -2,6 +2,7 @@ package sys
 
 import (
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -79,11 +80,23 @@ func CachedSize(fd int) (int64, syscall.Errno) {
 	return int64(st.Size), errno
 }
 
-// Sleeps returns how often this thread has given up its processor to wait. Being preempted does not count.
-func Sleeps() int64 {
-	var usage unix.Rusage
-	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage) // fails only on a bad argument
-	return usage.Nvcsw
+// Usage is what a thread has done so far.
+type Usage struct {
+	// Sleeps is how often it has given up its processor to wait. Being preempted does not count.
+	Sleeps   int64
+	Computed time.Duration
+}
+
+// ThreadUsage returns that of this thread.
+func ThreadUsage() Usage {
+	var (
+		usage unix.Rusage
+		clock unix.Timespec // finer than the times of usage
+	)
+	// These fail only on a bad argument.
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage)
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &clock)
+	return Usage{usage.Nvcsw, time.Duration(clock.Nano())}
 }
 
 // Silence resets an eventfd that does not block.
