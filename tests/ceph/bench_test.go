@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -29,7 +30,8 @@ type benchJob struct {
 }
 
 // BenchmarkStore gives the median ratios of the store's speed to those of rbd bench and of fio's rbd
-// engine, which take turns with it. It fails if both are below the goal.
+// engine, which take turns with it. It fails if the ratio to the faster of them is below the goal.
+// The store's CPU time and thread switches for each request vary less on a busy machine.
 func BenchmarkStore(b *testing.B) {
 	const rounds, goal = 7, 0.90
 	image := cluster.Image(b, 64*mib)
@@ -38,25 +40,31 @@ func BenchmarkStore(b *testing.B) {
 		{"read", backing.OpRead, 4096, 30000}, {"write", backing.OpWrite, 4096, 1500}, {"read", backing.OpRead, 256 << 10, 1000},
 	} {
 		b.Run(fmt.Sprintf("%s-%dKiB", job.kind, job.block>>10), func(b *testing.B) {
-			var speeds, toBench, toFio []float64
+			var speeds, toBench, toFio, cpu, switches []float64
 			for range rounds {
 				bench := rbdBench(b, image, job)
 				own := drive(b, image, job)
-				speeds, toBench, toFio = append(speeds, own), append(toBench, own/bench), append(toFio, own/fioRBD(b, image, job))
+				speeds, toBench, toFio = append(speeds, own.iops), append(toBench, own.iops/bench), append(toFio, own.iops/fioRBD(b, image, job))
+				cpu, switches = append(cpu, own.microseconds), append(switches, own.switches)
 			}
-			slices.Sort(speeds)
-			slices.Sort(toBench)
-			slices.Sort(toFio)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(speeds[rounds/2], "IOPS")
-			b.ReportMetric(toBench[rounds/2], "x-rbd-bench")
-			b.ReportMetric(toFio[rounds/2], "x-fio")
+			b.ReportMetric(median(speeds), "IOPS")
+			b.ReportMetric(median(toBench), "x-rbd-bench")
+			b.ReportMetric(median(toFio), "x-fio")
+			b.ReportMetric(median(cpu), "CPU-µs/IO")
+			b.ReportMetric(median(switches), "switches/IO")
 			b.Logf("ratios to rbd bench: %.2f, to fio: %.2f", toBench, toFio)
-			if max(toBench[rounds/2], toFio[rounds/2]) < goal {
-				b.Errorf("below %.2f times both rbd bench and fio", goal)
+			if ratio := min(median(toBench), median(toFio)); ratio < goal {
+				b.Errorf("%.2f times the faster of rbd bench and fio; the goal is %.2f", ratio, goal)
 			}
 		})
 	}
+}
+
+// median sorts the values.
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]
 }
 
 // rbdBench returns the requests per second of rbd bench without its cache.
@@ -89,22 +97,26 @@ func fioRBD(b *testing.B, image string, job benchJob) float64 {
 	return did.Read.IOPS + did.Write.IOPS
 }
 
-// drive returns the requests per second of the store.
-func drive(b *testing.B, image string, job benchJob) float64 {
-	store, wake := open(b, image), make(chan struct{}, 1)
+// cost is the speed of a run, and what the process spent on each request.
+type cost struct{ iops, microseconds, switches float64 }
+
+// spent returns the CPU time and the thread switches of the process so far.
+func spent(b *testing.B) (cpu time.Duration, switches int64) {
+	var usage syscall.Rusage
+	must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano()), usage.Nvcsw + usage.Nivcsw
+}
+
+// drive runs the job on the store.
+func drive(b *testing.B, image string, job benchJob) cost {
+	store, d := open(b, image), storeio.NewDriver(1, false)
 	defer store.Close()
-	q := backing.NewQueue(backing.QueueOptions{Wake: func() {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
-	}})
-	defer q.Close()
-	started, ended := 0, 0
+	defer d.Close()
+	started := 0
 	submit := func(r *backing.Request) {
 		started++
 		r.Offset = rand.Int64N(store.Info().Size/r.Length) * r.Length
-		if store.Submit(q, r) {
+		if d.Start(store, 0, r) {
 			b.Fatal(r.Err)
 		}
 	}
@@ -112,22 +124,28 @@ func drive(b *testing.B, image string, job benchJob) float64 {
 	for i := range requests {
 		r := &requests[i]
 		r.Op, r.Length, r.Data = job.op, int64(job.block), storeio.Pattern(1, job.block)
-		r.Done = func() {
-			must(b, r.Err)
-			ended++
-			if started < job.count {
-				submit(r)
-			}
-		}
 	}
+	cpuBefore, switchesBefore := spent(b)
 	start := time.Now()
 	for i := range requests {
-		submit(&requests[i])
-	}
-	for ended < job.count {
-		if q.Poll() == 0 {
-			<-wake
+		r := &requests[i]
+		submit(r)
+		counted := r.Done
+		var again func()
+		again = func() {
+			counted()
+			if r.Err != nil {
+				b.Fatal(r.Err)
+			}
+			if started < job.count {
+				submit(r)
+				r.Done = again
+			}
 		}
+		r.Done = again
 	}
-	return float64(job.count) / time.Since(start).Seconds()
+	d.Wait()
+	took, count := time.Since(start), float64(job.count)
+	cpu, switches := spent(b)
+	return cost{count / took.Seconds(), float64((cpu - cpuBefore).Microseconds()) / count, float64(switches-switchesBefore) / count}
 }
