@@ -9,6 +9,7 @@ import (
 
 	"github.com/srptd/srptd/backing/internal/aio"
 	"github.com/srptd/srptd/backing/internal/baton"
+	"github.com/srptd/srptd/backing/internal/callback"
 	"github.com/srptd/srptd/backing/internal/crew"
 	"github.com/srptd/srptd/backing/internal/pace"
 	"github.com/srptd/srptd/backing/internal/sys"
@@ -48,9 +49,10 @@ type Queue struct {
 	sizeChecked *file
 	batch       *aio.Batch[Request]
 
-	aio     aio.Engine[Request]
-	workers crew.Desk[Request]
-	bell    int // an eventfd that both ring, made at first need, or -1
+	aio       aio.Engine[Request]
+	workers   crew.Desk[Request]
+	callbacks callback.Tray[Request]
+	bell      int // an eventfd that these ring, made at first need, or -1
 
 	mail   fifo.Mailbox[Request] // requests handed back by other goroutines
 	waking sync.WaitGroup        // calls of wake that Close must outlast
@@ -98,11 +100,12 @@ func (q *Queue) Poll() int {
 // FD returns a descriptor that is readable while completions wait, or -1 if the
 // queue has none to offer at present. Ask again before each sleep.
 func (q *Queue) FD() int {
-	if q.aio.Idle() && q.workers.Idle() {
+	if q.aio.Idle() && q.workers.Idle() && q.callbacks.Idle() {
 		return -1
 	}
 	// Poll leaves the bell ringing, so that a busy loop makes no system call for it.
 	sys.Silence(q.bell)
+	q.callbacks.Arm()
 	if q.reapable() {
 		sys.Ring(q.bell)
 	}
@@ -125,6 +128,7 @@ func (q *Queue) Close() {
 	q.waking.Wait()
 	q.aio.Close()
 	q.workers.Close()
+	q.callbacks.Close()
 	if q.bell >= 0 {
 		_ = unix.Close(q.bell)
 		q.bell = -1

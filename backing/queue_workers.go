@@ -37,6 +37,7 @@ func (q *Queue) delegate(r *Request) {
 
 // reap makes ready the requests whose calls the kernel or a worker has finished.
 func (q *Queue) reap() {
+	q.reapCallbacks()
 	for r, result := q.aio.Next(); r != nil; r, result = q.aio.Next() {
 		r.returned, r.result = true, result
 		q.ready.Push(r, &r.link)
@@ -52,4 +53,4 @@ func (q *Queue) reap() {
 }
 
 // reapable reports whether reap would find anything.
-func (q *Queue) reapable() bool { return q.aio.Ready() || q.workers.Ready() }
+func (q *Queue) reapable() bool { return q.aio.Ready() || q.workers.Ready() || q.callbacks.Ready() }

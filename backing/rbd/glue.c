@@ -1,6 +1,7 @@
 //go:build rbd
 
 #include "glue.h"
+#include "../internal/callback/callback.h"
 
 #include <errno.h>
 #include <string.h>
@@ -16,16 +17,19 @@ static void post(uintptr_t tag, int32_t result) {
 	send_event((int)(tag >> 32), event, sizeof event);
 }
 
-static void completed(rbd_completion_t completion, void *tag) {
+static int32_t take_result(rbd_completion_t completion) {
 	int32_t result = rbd_aio_get_return_value(completion);
 	rbd_aio_release(completion);
-	post((uintptr_t)tag, result);
+	return result;
 }
 
-int glue_submit(rbd_image_t image, enum glue_op op, uint64_t offset, size_t length,
-                char *data, size_t data_length, uint64_t *mismatch, uintptr_t tag) {
+static void answer_tray(rbd_completion_t completion, void *callback) { callback_post(callback, take_result(completion)); }
+static void answer_pipe(rbd_completion_t completion, void *tag) { post((uintptr_t)tag, take_result(completion)); }
+
+static int start(rbd_image_t image, enum glue_op op, uint64_t offset, size_t length,
+                 char *data, size_t data_length, uint64_t *mismatch, rbd_callback_t answer, uintptr_t arg) {
 	rbd_completion_t c;
-	int rc = rbd_aio_create_completion((void *)tag, completed, &c);
+	int rc = rbd_aio_create_completion((void *)arg, answer, &c);
 	if (rc < 0)
 		return rc;
 	switch (op) {
@@ -40,6 +44,15 @@ int glue_submit(rbd_image_t image, enum glue_op op, uint64_t offset, size_t leng
 	if (rc < 0)
 		rbd_aio_release(c);
 	return rc;
+}
+
+void glue_submit(rbd_image_t image, enum glue_op op, uint64_t offset, size_t length,
+                 char *data, size_t data_length, uint64_t *mismatch, uintptr_t callback, uintptr_t tag) {
+	int rc = start(image, op, offset, length, data, data_length, mismatch, callback ? answer_tray : answer_pipe, callback ? callback : tag);
+	if (rc < 0 && callback)
+		callback_post((struct callback *)callback, rc);
+	else if (rc < 0)
+		post(tag, rc);
 }
 
 // A clone reports its parent's extents and its own, so they come in any order.

@@ -3,16 +3,18 @@
 #include <rados/librados.h>
 #include <rbd/librbd.h>
 
-// Ceph's threads never call into Go: they write events to a pipe. An event is two
-// 32-bit words, a slot and a result. A tag is the pipe's descriptor << 32 | slot.
+// Ceph's threads never call into Go. They post a request's result to its poller's tray, or
+// else write an event to a pipe. An event is two 32-bit words, a slot and a result. A tag is
+// the pipe's descriptor << 32 | slot.
 
 enum glue_op { GLUE_READ, GLUE_WRITE, GLUE_FLUSH, GLUE_DISCARD, GLUE_ZERO, GLUE_SAME, GLUE_COMPARE };
 
 // A glue_run is the first run of data in a range. Its end is 0 if there is none.
 struct glue_run { uint64_t start, end; };
 
-int glue_submit(rbd_image_t image, enum glue_op op, uint64_t offset, size_t length,
-                char *data, size_t data_length, uint64_t *mismatch, uintptr_t tag);
+// glue_submit answers once, also if it fails: to the struct callback if that is not 0, and otherwise to the tag.
+void glue_submit(rbd_image_t image, enum glue_op op, uint64_t offset, size_t length,
+                 char *data, size_t data_length, uint64_t *mismatch, uintptr_t callback, uintptr_t tag);
 int glue_first_run(rbd_image_t image, uint64_t offset, uint64_t length, struct glue_run *run);
 
 struct glue_watch { rados_ioctx_t io; char *object; uintptr_t tag; uint64_t cookie; };

@@ -44,6 +44,7 @@ type Store struct {
 	peers      *Peers
 	quiescer   quiescer
 	header     *headerWatch
+	lookups    chan struct{} // has a token for each that is under way
 
 	events, posts *os.File // the ends of the pipe from Ceph's threads
 	tag           uintptr  // of slot 0
@@ -62,7 +63,7 @@ func Open(opts Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{opts: opts, client: client, gate: openGate{}}
+	s := &Store{opts: opts, client: client, gate: openGate{}, lookups: make(chan struct{}, lookupsAtOnce)}
 	for _, step := range []func() error{
 		s.openImage, s.describe, s.checkSettings, s.checkRights, s.startReaping, s.watchSnapshots, s.findPeers,
 	} {

@@ -103,5 +103,5 @@ func (s *Store) sendWhenResumed(at *slot, resumed <-chan struct{}) {
 		s.complete(at, err)
 		return
 	}
-	s.send(at)
+	s.send(at, 0)
 }

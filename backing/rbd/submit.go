@@ -14,8 +14,10 @@ import (
 	"os"
 	"runtime"
 	"syscall"
+	"unsafe"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/backing/internal/callback"
 )
 
 // errBlocklisted is Ceph's answer to a client that has been fenced.
@@ -39,6 +41,7 @@ func (s *Store) SetGate(gate Gate) { s.gate = gate }
 
 // slot is a request from when the gate admits it until it completes.
 type slot struct {
+	store    *Store
 	index    uint32
 	queue    *backing.Queue
 	request  *backing.Request
@@ -80,7 +83,11 @@ func (s *Store) Submit(q *backing.Queue, r *backing.Request) bool {
 			return false
 		}
 	}
-	s.send(at)
+	if r.Op == backing.OpExtent {
+		go s.answerExtent(at)
+	} else {
+		s.send(at, callback.Expect(unsafe.Pointer(q), unsafe.Pointer(r), at))
+	}
 	return false
 }
 
@@ -95,26 +102,24 @@ func changesData(r *backing.Request) bool {
 	return r.Op != backing.OpRead && r.Op != backing.OpExtent && r.Op != backing.OpFlush
 }
 
-// send gives a request to librbd, whose answer comes to answered.
-func (s *Store) send(at *slot) {
+// send gives a request to librbd. The answer comes to that callback's tray, and so to slot.Answered.
+// With 0 it comes through the pipe to answered. With rbd_non_blocking_aio, librbd only
+// queues the request here, and meets its limits and the cluster on its own threads.
+func (s *Store) send(at *slot, callback uintptr) {
 	r := at.request
-	if r.Op == backing.OpExtent {
-		go func() { s.answered(at, s.mapExtent(r)) }()
-		return
-	}
 	if len(r.Data) != 0 {
 		at.pins.Pin(&r.Data[0])
 	}
-	at.pins.Pin(at.mismatch)
+	if r.Op == backing.OpCompareAndWrite {
+		at.pins.Pin(at.mismatch)
+	}
 	op, offset, length, data, mismatch := glueOps[r.Op], r.Offset, lengthOf(r), r.Data, at.mismatch
 	// The answer comes through C and a pipe, in which Go's memory model sees no order.
 	// Taking the lock that reap takes puts all of the above before it.
 	s.mu.Lock()
 	tag := C.uintptr_t(s.tag | uintptr(at.index))
 	s.mu.Unlock()
-	if rc := C.glue_submit(s.image, op, C.uint64_t(offset), C.size_t(length), bytesOf(data), C.size_t(len(data)), mismatch, tag); rc < 0 {
-		s.answered(at, rc)
-	}
+	C.glue_submit(s.image, op, C.uint64_t(offset), C.size_t(length), bytesOf(data), C.size_t(len(data)), mismatch, C.uintptr_t(callback), tag)
 }
 
 func (s *Store) take() *slot {
@@ -125,7 +130,7 @@ func (s *Store) take() *slot {
 		s.free = s.free[:last]
 		return at
 	}
-	at := &slot{index: uint32(len(s.slots)), mismatch: new(C.uint64_t)}
+	at := &slot{store: s, index: uint32(len(s.slots)), mismatch: new(C.uint64_t)}
 	s.slots = append(s.slots, at)
 	return at
 }
@@ -137,12 +142,20 @@ func (s *Store) InFlight() int {
 	return len(s.slots) - len(s.free)
 }
 
-// answered completes a request with librbd's result.
-func (s *Store) answered(at *slot, result C.int) {
+// Answered implements callback.Call. It gives the request librbd's result, and frees its slot.
+func (at *slot) Answered(result int32) {
+	s := at.store
 	if changesData(at.request) {
 		s.quiescer.end()
 	}
-	s.complete(at, s.outcome(at, result))
+	s.release(at, s.outcome(at, C.int(result)))
+}
+
+// answered is Answered away from the poller, and also hands the request back.
+func (s *Store) answered(at *slot, result C.int) {
+	q, r := at.queue, at.request
+	at.Answered(int32(result))
+	q.Complete(r)
 }
 
 func (s *Store) outcome(at *slot, result C.int) error {
@@ -163,21 +176,36 @@ func (s *Store) outcome(at *slot, result C.int) error {
 	return s.explain(err)
 }
 
-// complete frees a request's slot and hands the request back.
+// complete hands back a request that librbd never had.
 func (s *Store) complete(at *slot, err error) {
 	q, r := at.queue, at.request
-	r.Err = err
+	s.release(at, err)
+	q.Complete(r)
+}
+
+// release sets a request's result and frees its slot.
+func (s *Store) release(at *slot, err error) {
+	at.request.Err = err
 	s.gate.Leave(at.ticket)
 	at.pins.Unpin()
 	at.queue, at.request = nil, nil
 	s.mu.Lock()
 	s.free = append(s.free, at)
 	s.mu.Unlock()
-	q.Complete(r)
 }
 
 // extentObjects bounds a lookup, which costs a request for each object.
 const extentObjects = 32
+
+// lookupsAtOnce bounds the threads that a hung cluster can hold, since librbd has no asynchronous lookup.
+const lookupsAtOnce = 4
+
+func (s *Store) answerExtent(at *slot) {
+	s.lookups <- struct{}{}
+	result := s.mapExtent(at.request)
+	<-s.lookups
+	s.answered(at, result)
+}
 
 // mapExtent does an OpExtent. Ceph counts an object as data up to its last written byte.
 func (s *Store) mapExtent(r *backing.Request) C.int {
