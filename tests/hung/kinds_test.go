@@ -97,16 +97,17 @@ func ext4Files(t *testing.T, count int) stores {
 	return filesOn(t, v, dir, count)
 }
 
-func xfsFiles(t *testing.T, count int) stores { return filesIn(t, "xfs", count) }
+func xfsFiles(t *testing.T, count int) stores { return filesIn(t, "xfs", "", count) }
 
-func btrfsFiles(t *testing.T, count int) stores { return filesIn(t, "btrfs", count) }
+// btrfsFiles are never committed in the background, which would leave a flush nothing to do.
+func btrfsFiles(t *testing.T, count int) stores { return filesIn(t, "btrfs", "commit=300", count) }
 
 // filesIn uses the smallest device that mkfs.xfs takes.
-func filesIn(t *testing.T, fileSystem string, count int) stores {
+func filesIn(t *testing.T, fileSystem, options string, count int) stores {
 	lab.LoadModule(t, fileSystem)
 	v := volume(t, fileSystem, 300*lab.MiB)
 	lab.Run(t, "mkfs."+fileSystem, "-q", "-K", v.Path)
-	dir, _ := lab.Mount(t, v.Path, fileSystem, "")
+	dir, _ := lab.Mount(t, v.Path, fileSystem, options)
 	return filesOn(t, v, dir, count)
 }
 

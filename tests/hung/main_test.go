@@ -34,6 +34,7 @@ func prepare() error {
 	write := func(path, text string) error { return os.WriteFile(path, []byte(text), 0) }
 	return errors.Join(
 		write("/proc/sys/kernel/hung_task_timeout_secs", "0"),
+		write("/proc/sys/vm/dirty_writeback_centisecs", "0"), // A flush must find work to do.
 		unix.Mount("none", "/sys/fs/cgroup", "cgroup2", 0, ""),
 		write("/sys/fs/cgroup/cgroup.subtree_control", "+io +memory"),
 		os.Mkdir(cgroup, 0o755),
