@@ -4,6 +4,7 @@ package discovery
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -20,17 +21,14 @@ import (
 func TestPackagedModuleLetsSrpDaemonFindTheTarget(t *testing.T) {
 	const device = "ibsim0"
 	release := lab.Run(t, "uname", "-r")
-	linkHeaders(t, release)
-	install := lab.Start(t, nil, "dpkg", "--install", os.Getenv("DKMS_DEB"))
-	for install.Running() { // An emulated compiler can outlast one wait.
-		progress := install.Stdout()
-		lab.Eventually(t, "dpkg to go on", func() bool { return !install.Running() || install.Stdout() != progress })
-	}
-	if install.Wait(t) != 0 {
+	installKernel(t, release)
+	// An emulated compiler can outlast lab's patience.
+	if out, err := exec.CommandContext(t.Context(), "dpkg", "--install", os.Getenv("DKMS_DEB")).CombinedOutput(); err != nil {
 		log, _ := lab.Try(t, "sh", "-c", "cat /var/lib/dkms/srptd/*/build/make.log")
-		t.Fatalf("dpkg failed:\n%s", log)
+		t.Fatalf("dpkg: %v\n%s\n%s", err, out, log)
 	}
 	lab.Contains(t, lab.Run(t, "dkms", "status", "-m", "srptd"), release, "installed")
+	t.Log("DKMS has built the module for", release)
 	lab.Contains(t, lab.Read(t, "/proc/modules"), lab.Read(t, "/usr/lib/modules-load.d/srptd-dkms.conf")+" ")
 
 	lab.AddLink(t, "second0", "198.51.100.1/24")
@@ -63,10 +61,13 @@ func TestPackagedModuleLetsSrpDaemonFindTheTarget(t *testing.T) {
 	}
 }
 
-// linkHeaders puts the kernel's headers where an installed kernel has them.
-func linkHeaders(t *testing.T, release string) {
-	tree, err := os.Readlink("/lib/modules/" + release)
+// installKernel gives the kernel its headers where an installed one has them. Of its modules
+// it keeps only the RDMA core, as DKMS runs depmod, which would take minutes over them all.
+func installKernel(t *testing.T, release string) {
+	installed := "/lib/modules/" + release
+	tree, err := os.Readlink(installed)
 	lab.Must(t, err)
-	unpacked := strings.TrimSuffix(tree, "/lib/modules/"+release)
-	lab.Run(t, "ln", "-sfn", filepath.Join(unpacked, "usr/src/linux-headers-"+release), tree+"/build")
+	headers := filepath.Join(strings.TrimSuffix(tree, installed), "usr/src/linux-headers-"+release)
+	lab.Run(t, "sh", "-ec", `rm "$0"; mkdir "$0"; ln -s "$2" "$0/build"; cd "$1"
+		cp --parents modules.builtin* modules.order kernel/drivers/infiniband/core/ib_core.ko "$0"`, installed, tree, headers)
 }
