@@ -114,7 +114,7 @@ func (f *file) describeRegular(st *unix.Stat_t, opts Options) (Info, error) {
 func describeVolume(v regular.Volume) Info {
 	return Info{
 		LogicalBlock: sys.Sector, PhysicalBlock: v.PhysicalBlock, DiscardUnit: v.DiscardUnit,
-		Features: CanZero, Rotational: v.Device.Rotational(),
+		Features: CanZero, Volume: VolumeID(v.LocalID), Rotational: v.Device.Rotational(),
 	}
 }
 

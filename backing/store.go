@@ -96,6 +96,9 @@ const (
 // Has reports whether all of want are present.
 func (f Features) Has(want Features) bool { return f&want == want }
 
+// VolumeID tells the file systems of this machine apart, for as long as they are mounted.
+type VolumeID uint64
+
 // Info describes a store. Sizes and offsets are in bytes.
 type Info struct {
 	// Size is the length in bytes.
@@ -115,6 +118,9 @@ type Info struct {
 	// MaxCompare is the longest range of an OpCompareAndWrite.
 	MaxCompare int
 	Features   Features
+	// Volume, unless 0, is the same for stores on one local file system, which hang together if
+	// at all. Only between such disks is a copy offloaded, since it holds both until it ends.
+	Volume VolumeID
 	// ReadOnly says that the store was opened so, or that its device is write-protected.
 	ReadOnly   bool
 	Rotational bool

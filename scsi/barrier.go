@@ -110,7 +110,7 @@ func (d *Disk) awaitStore(t *Task, b *barrier) milestone {
 }
 
 func (t *Task) atOtherStore(d *Disk) bool {
-	return t.copy != nil && t.extent.unit != nil && t.extent.unit.disk != d
+	return t.copy != nil && t.extent.unit != nil && t.extent.unit.disk != d && (t.copy.source.unit == nil || t.copy.source.unit.disk != d)
 }
 
 // awaitEarlier awaits the end of the tasks that arrived first.
@@ -297,10 +297,20 @@ func (t *Task) holdAt(at checkpoint, next stage) bool {
 	if at == beforeStore {
 		u = t.extent.unit
 	}
-	if u == nil {
-		return false
+	if at == beforeStore && t.copy != nil && t.copy.source.unit != nil {
+		return t.holdCopy(next)
 	}
-	s := t.lane.stands[place{u.disk, at}]
+	return u != nil && t.holdAtPlace(place{u.disk, at}, next)
+}
+
+// holdCopy is holdAt for a piece of a copy that is at the stores of both its disks.
+func (t *Task) holdCopy(next stage) bool {
+	again := func(t *Task) { t.pass(beforeStore, next) }
+	return t.holdAtPlace(place{t.extent.unit.disk, beforeStore}, again) || t.holdAtPlace(place{t.copy.source.unit.disk, beforeStore}, again)
+}
+
+func (t *Task) holdAtPlace(at place, next stage) bool {
+	s := t.lane.stands[at]
 	if s == nil || !s.blocks(t) {
 		return false
 	}

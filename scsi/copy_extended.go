@@ -12,7 +12,7 @@ import (
 const copyPiece = 8 << 20
 
 // copier is an EXTENDED COPY under way. It is at the store of only one disk at a time, so that one
-// which hangs holds up no barrier of the other. The task's own extent is the destination of the
+// which hangs holds up no barrier of the other, unless they share a volume. The task's own extent is the destination of the
 // current piece, except while that is read from another disk.
 type copier struct {
 	id       copylist.ID
@@ -22,7 +22,7 @@ type copier struct {
 
 	segments []segment // those left; the first shrinks as it is copied
 	units    []*unit   // all that the segments name, whose barriers apply to the copy too
-	source   extent    // of the current piece, if it is on the same disk
+	source   extent    // of the current piece, unless that goes across
 	declined bool      // the store will not copy this segment by itself
 	written  bool      // some piece has been
 }
@@ -95,9 +95,10 @@ func (c *copier) next(t *Task) {
 	to, from := c.segments[0].to, c.segments[0].from
 	overlaps, across := to.overlaps(from), to.unit.disk != from.unit.disk
 	size, method := int64(len(t.scratch())), c.throughBuffer
-	// A store that copied from another would hang with it, and could still write after that had ended.
-	if !overlaps && !c.declined && !across && to.state.info.Features.Has(backing.CanCopy) {
-		size, method = copyPiece, c.offload
+	// A store that copied from another volume would hang with it.
+	together := !across || to.state.info.Volume != 0 && to.state.info.Volume == from.state.info.Volume
+	if !overlaps && !c.declined && together && to.state.info.Features.Has(backing.CanCopy) {
+		size, method, across = copyPiece, c.offload, false
 	}
 	size = min(size, to.length)
 	if c.segments[0].backwards() {

@@ -42,6 +42,8 @@ type Volume struct {
 	Kind Kind
 	// OneWriter is set for a file system that locks the whole file for a buffered write.
 	OneWriter bool
+	// LocalID is the device number of a file system of the kind Local, and otherwise 0.
+	LocalID uint64
 	// DiscardUnit is the smallest hole.
 	DiscardUnit int
 	// PhysicalBlock is at most sys.CommonBlock, since NFS and ZFS give their transfer size as their block.
@@ -55,6 +57,9 @@ func VolumeOf(st *unix.Stat_t, fs *unix.Statfs_t) Volume {
 	v := Volume{
 		Kind: KindOf(fs), OneWriter: KindOf(fs) != Other && uint32(fs.Type) != ZFSMagic,
 		DiscardUnit: int(st.Blksize), Device: blockdev.Number(st.Dev).Dir(),
+	}
+	if v.Kind == Local {
+		v.LocalID = st.Dev
 	}
 	if v.Kind != Local || uint32(fs.Type) == unix.XFS_SUPER_MAGIC {
 		// These give a preferred transfer size: a huge page, a stripe, an RPC.
