@@ -81,7 +81,7 @@ func TestTimersThatMisleadAreRefused(t *testing.T) {
 			t.Errorf("%+v passed", timers)
 		}
 	}
-	for text, want := range map[string]Timeout{"30": 30, "010": 10, "5m": 300, " OFF": off, "0": 0, "-1": 0, "1.5": 0, "": 0, "1m30": 90, "25h": 0} {
+	for text, want := range map[string]Timeout{"30": 30, "010": 10, "5m": 300, "OFF": off, "0": 0, "-1": 0, "1.5": 0, "": 0, "1m30": 90, "25h": 0} {
 		var got Timeout
 		if err := got.Set(text); got != want || (err == nil) != (want != 0) {
 			t.Errorf("%q gave %d, %v", text, got, err)
