@@ -150,7 +150,7 @@ var mutants = []mutant{
 		file: "scsi/barrier.go", old: " && t.extent.unit.disk != d", new: "",
 	},
 	{
-		name: "stall: nothing is kept for rations", test: "TestHungDisksLeaveOthersTheirLargestTransfers",
+		name: "stall: nothing is kept for rations", command: "test -vet=off -count=1 ./srp -run HungDisksLeaveOthers", says: `FAIL: TestHungDisksLeaveOthers`,
 		file: "scsi/quota.go", old: "l.opts.Pool/2 - l.budget.held", new: "l.opts.Pool - l.budget.held",
 	},
 	{
