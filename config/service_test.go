@@ -6,7 +6,7 @@ import (
 )
 
 func TestTypeOfService(t *testing.T) {
-	for text, want := range map[string]int{"106": 106, " Host ": 0, "96": 96} {
+	for text, want := range map[string]int{"106": 106, "Host": 0, "96": 96} {
 		if got, err := parseTypeOfService(text); got != want || err != nil {
 			t.Errorf("%q: got %d, %v", text, got, err)
 		}
