@@ -23,6 +23,13 @@ func AsRemote(s Store) int {
 	return f.SideFD
 }
 
+// SetSyncsDirect says whether a flag makes a file's direct writes durable, whatever it is on.
+func SetSyncsDirect(s Store, syncs bool) {
+	if f := fileOf(s).regular; f != nil {
+		f.Volume.SyncsDirect = syncs
+	}
+}
+
 // BeforeWork has a file store's I/O threads call hook before each transfer or flush.
 func BeforeWork(s Store, hook func(flush bool)) {
 	f := fileOf(s)

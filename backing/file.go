@@ -215,9 +215,9 @@ func (f *file) endIO(r *Request) bool {
 	return true
 }
 
-// writeFlags returns the RWF flags for r's transfer.
+// writeFlags returns the RWF flags for r's transfer. A durable write that gets none joins a flush.
 func (f *file) writeFlags(r *Request) int {
-	if r.Durable && f.direct && r.Op == OpWrite {
+	if r.Durable && f.direct && r.Op == OpWrite && (f.regular == nil || f.regular.Volume.SyncsDirect) {
 		return unix.RWF_DSYNC
 	}
 	return 0

@@ -294,3 +294,14 @@ func TestSlowRoundsGatherTheirWriters(t *testing.T) {
 	// Nobody comes back for the next round, which must not wait for ever.
 	must(t, d.Do(s, &backing.Request{Op: backing.OpFlush}))
 }
+
+func TestDurableDirectWriteIsFlushedWhereItsFlagIsIgnored(t *testing.T) {
+	s, d := open(t, image(t, diskDir(t), mib), backing.Options{Direct: backing.DirectOn}), driver(t, 1, storeio.Threads)
+	backing.SetSyncsDirect(s, false)
+	var flushed atomic.Bool
+	backing.BeforeWork(s, flushed.Store)
+	must(t, d.Do(s, write(storeio.Aligned(t, page), true)))
+	if !flushed.Load() {
+		t.Error("the write was answered without a flush after it")
+	}
+}

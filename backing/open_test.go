@@ -28,6 +28,7 @@ func open(tb testing.TB, path string, opts backing.Options) backing.Store {
 	s, err := backing.Open(path, opts)
 	must(tb, err)
 	tb.Cleanup(func() { _ = s.Close() })
+	backing.SetSyncsDirect(s, true)
 	return s
 }
 

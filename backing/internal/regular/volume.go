@@ -42,6 +42,9 @@ type Volume struct {
 	Kind Kind
 	// OneWriter is set for a file system that locks the whole file for a buffered write.
 	OneWriter bool
+	// SyncsDirect is set for a file system that honours RWF_DSYNC on an asynchronous direct
+	// write. Btrfs leaves the new extent out of its log, and FUSE sends no FSYNC.
+	SyncsDirect bool
 	// LocalID is the device number of a file system of the kind Local, and otherwise 0.
 	LocalID uint64
 	// DiscardUnit is the smallest hole.
@@ -58,6 +61,7 @@ func VolumeOf(st *unix.Stat_t, fs *unix.Statfs_t) Volume {
 		Kind: KindOf(fs), OneWriter: KindOf(fs) != Other && uint32(fs.Type) != ZFSMagic,
 		DiscardUnit: int(st.Blksize), Device: blockdev.Number(st.Dev).Dir(),
 	}
+	v.SyncsDirect = uint32(fs.Type) == unix.EXT4_SUPER_MAGIC || uint32(fs.Type) == unix.XFS_SUPER_MAGIC
 	if v.Kind == Local {
 		v.LocalID = st.Dev
 	}
