@@ -45,6 +45,8 @@ type Queue struct {
 	calls   list          // requests whose call is still to be made
 	calling *pace.Pace    // that of the last call
 	clock   time.Duration // when it ended
+	// wary is how many of calls still go to workers after a takeover.
+	wary int
 	// sizeChecked is the file that was last checked for truncation in this pass.
 	sizeChecked *file
 	batch       *aio.Batch[Request]

@@ -35,7 +35,8 @@ func (q *Queue) Serve(loop func()) {
 	q.baton, q.batch = baton.New(), new(aio.Batch[Request])
 	q.baton.Run(loop, func() {
 		q.calling.Stuck()
-		q.batch = new(aio.Batch[Request])
+		// Stores often hang together, so the calls that waited behind this one are not risked.
+		q.batch, q.wary = new(aio.Batch[Request]), q.calls.Len()
 	})
 }
 
@@ -48,7 +49,8 @@ func (q *Queue) makeCalls() {
 		path := r.path()
 		r.route = route(path.quick.Load())
 		switch {
-		case !path.pace.Quick():
+		case q.wary > 0 || !path.pace.Quick():
+			q.wary = max(q.wary-1, 0)
 			q.delegate(r)
 			q.clock = now()
 		case r.route == routeAIO:

@@ -123,7 +123,7 @@ func awaitEarlier(t *Task, b *barrier) milestone {
 
 // awaitAborted is for aborts asked for by requester. Its own commands are awaited
 // until their answers have arrived. Other hosts' are awaited only until they
-// cannot touch the store, so that a dead host does not delay its own fencing.
+// cannot touch the store, so that a dead host does not delay its own fencing; but see hurryFromStore.
 func awaitAborted(requester *Nexus) func(*Task, *barrier) milestone {
 	return func(t *Task, b *barrier) milestone {
 		if t.session.nexus == requester && !t.session.closed {

@@ -24,8 +24,8 @@ const (
 )
 
 // Manage performs a function; tag is for AbortTask. The lane's thread calls done,
-// never within this call, once no affected command can touch a store and those
-// of this nexus have ended. The command named by AbortTask ends silently if it
+// never within this call, once no affected command can touch the disk's store and
+// those of this nexus have ended. The command named by AbortTask ends silently if it
 // is this session's, and all others with TASK ABORTED.
 func (s *Session) Manage(function Function, lun LUN, tag Tag, done func(Response)) {
 	l := s.lane

@@ -49,6 +49,7 @@ func (p *poller) run() { p.lane.Serve(p.loop) }
 // step, the loop starts again on another, so step keeps nothing across that point.
 func (p *poller) loop() {
 	defer p.near.enter()()
+	p.flush() // what the last thread's step left to post
 	for {
 		progress := p.step()
 		if progress == Idle {

@@ -24,7 +24,7 @@ import (
 const (
 	// A context counts contextSize against the machine's fs.aio-max-nr, which is 65536 by
 	// default. An engine adds contexts as hung stores fill them, but leaves room for others.
-	contextSize, mostContexts = 512, 16
+	contextSize, mostContexts = 512, 8
 	batchSize                 = 64
 	ringMagic                 = 0xa10a10a1
 )
