@@ -7,7 +7,7 @@ import (
 )
 
 // This is how package rbd reaches a queue's tray, without an exported name for it.
-func init() {
+func init() { //nolint:gochecknoinits // See above.
 	callback.Expect = func(queue, request unsafe.Pointer, call callback.Call) uintptr {
 		q := (*Queue)(queue)
 		if q.noRing || !q.openBell() {
