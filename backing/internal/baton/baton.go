@@ -31,7 +31,12 @@ type Baton struct {
 	ticks, parked, ended *atomic.Uint32
 
 	breathed uint32 // ticks at the loop's last Breathe
+
+	needed chan struct{} // closed at the first call, or when the loop ends
 }
+
+// unstarted is the value of parked until the watcher is first needed.
+const unstarted = 2
 
 // New returns a baton.
 func New() *Baton {
@@ -43,6 +48,8 @@ func New() *Baton {
 		watch: w, call: (*atomic.Uint64)(unsafe.Pointer(&w.call)), ticks: (*atomic.Uint32)(unsafe.Pointer(&w.ticks)),
 		parked: (*atomic.Uint32)(unsafe.Pointer(&w.parked)), ended: (*atomic.Uint32)(unsafe.Pointer(&w.ended)),
 	}
+	b.needed = make(chan struct{})
+	b.parked.Store(unstarted)
 	// A goroutine that has lost the baton may come back for it long after Run has returned.
 	runtime.AddCleanup(b, func(w *C.struct_watch) { C.free(unsafe.Pointer(w)) }, w)
 	return b
@@ -60,6 +67,8 @@ func (b *Baton) Run(loop, relieve func()) {
 		close(returned)
 	}
 	go run()
+	// A loop that makes no calls needs no thread to watch it. A wait in C would also stop the clock of testing/synctest.
+	<-b.needed
 	for C.watch_wait(b.watch, C.long(Tick)) != 0 {
 		raceAcquire(b)
 		relieve()
@@ -69,7 +78,14 @@ func (b *Baton) Run(loop, relieve func()) {
 }
 
 func (b *Baton) wakeWatcher() {
-	if b.parked.Load() != 0 && b.parked.Swap(0) != 0 {
+	if b.parked.Load() == 0 {
+		return
+	}
+	switch b.parked.Swap(0) {
+	case 0:
+	case unstarted:
+		close(b.needed)
+	default:
 		C.sem_post(&b.watch.bell)
 	}
 	runtime.KeepAlive(b)
