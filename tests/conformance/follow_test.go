@@ -31,6 +31,7 @@ type followedTarget struct {
 	dir    string
 	header string
 	allow  string
+	cached string // the disk that has a write cache
 }
 
 func newFollowedTarget(t *testing.T, header string, disks ...string) *followedTarget {
@@ -59,6 +60,9 @@ func (f *followedTarget) write(disks []string) *lab.Srptd {
 			lab.Must(f.t, os.WriteFile(path, image, 0o600))
 		}
 		text += fmt.Sprintf("[[disk]]\nname = %q\npath = %q\nsize = \"%sMiB\"\n", name, path, size)
+		if name == f.cached {
+			text += "cache = \"writeback\"\n"
+		}
 		if name == "imported" {
 			text += "vendor = \"LIO-ORG\"\n"
 		}
@@ -151,7 +155,7 @@ func TestAnIdleHostFollowsByWatch(t *testing.T) {
 
 	t.Log("and writes nothing to the next disk there")
 	target.offer("third 12")
-	logged("so the device is offline")
+	logged("so the device is removed and its I/O fails")
 	if first.WriteAt(bytes.Repeat([]byte{1}, 4096), 0) == nil || contents(t, filepath.Join(target.dir, "third.img"))[0] != 0 {
 		t.Error("the old device took a write")
 	}
@@ -311,13 +315,14 @@ func TestABusyHostFollowsByUdev(t *testing.T) {
 	awaitLink(t, `parted\x2dpart1`, session.Disk(t, 2).Block)
 	awaitLink(t, "parted-part1", first.Block+"1")
 
-	t.Log("a name that two targets use leads nowhere")
+	t.Log("a name that two targets use stays with the first")
 	other := &followedTarget{Srptd: lab.NewSrptd(t), t: t, dir: t.TempDir(), header: secondTarget, allow: `"any"`}
 	other.write([]string{"parted 4"}).Start(t)
 	rival, out := connect(t, other.line())
 	lab.Contains(t, out, "two disks have that name")
-	awaitLink(t, "parted", "")
-	awaitLink(t, "parted-part1", "")
+	lab.Run(t, "udevadm", "settle")
+	awaitLink(t, "parted", first.Block)
+	awaitLink(t, "parted-part1", first.Block+"1")
 
 	t.Log("also while the first is away, until the host is told that it is gone")
 	session.Logout(t)
@@ -329,6 +334,8 @@ func TestABusyHostFollowsByUdev(t *testing.T) {
 	lab.Run(t, "srptd", "rescan", "--forget-names")
 	awaitLink(t, "parted", rival.Disk(t, 0).Block)
 }
+
+const ueventCount = "/sys/kernel/uevent_seqnum"
 
 func TestMultipathFollowsAndFailsOver(t *testing.T) {
 	maskRules(t, sg3Rules)
@@ -344,6 +351,18 @@ func TestMultipathFollowsAndFailsOver(t *testing.T) {
 	lineA, lineB := target.line(), target.Target(t, "dest=["+lab.IPv6+"]:")
 	a, _ := connect(t, lineA)
 	b, _ := connect(t, lineB)
+	// After a failure, I/O that waits for a path would hold up udev, fio and so multipathd's cleanup.
+	defer func() {
+		stopQueueing(t)
+		for _, session := range []*lab.Session{single, a, b} {
+			session.Logout(t)
+		}
+	}()
+	start := time.Now()
+	step := func(what string) {
+		t.Helper()
+		t.Logf("%s (at %.0f s, after uevent %s)", what, time.Since(start).Seconds(), lab.Read(t, ueventCount))
+	}
 	kept := mapOf(t, a.Disk(t, 0), b.Disk(t, 0))
 	awaitLink(t, "kept", kept.Block)
 	awaitLink(t, "imported", single.Disk(t, 0).Block)
@@ -351,9 +370,13 @@ func TestMultipathFollowsAndFailsOver(t *testing.T) {
 	wantTimers(t, b, "1 15 600")
 	wantTimers(t, single, "1 off 600")
 
-	t.Log("multipathd's checks of its paths meet the unit attentions")
+	step("multipathd's checks of its paths meet the unit attentions")
+	target.cached = "kept"
 	target.offer("kept 8", "parted 4")
 	awaitSize(t, kept, 8)
+	if got := kept.Attribute(t, "queue/write_cache"); got != "write back" {
+		t.Errorf("the map of a disk that has gained a write cache is %q", got)
+	}
 	lab.Eventually(t, "the new paths", func() bool { return hasLUNs(a, "0", "1") && hasLUNs(b, "0", "1") })
 	parted := mapOf(t, a.Disk(t, 1), b.Disk(t, 1))
 	awaitLink(t, "parted", parted.Block)
@@ -371,7 +394,15 @@ func TestMultipathFollowsAndFailsOver(t *testing.T) {
 	target.offer("kept 8")
 	lab.Eventually(t, "the paths and their map to go", func() bool { return hasLUNs(a, "0") && hasLUNs(b, "0") && !exists(parted.Block) })
 
-	t.Log("in an outage the map fails over, though not at once, and the single path waits")
+	step("no event keeps causing another")
+	lab.Eventually(t, "the uevents to end", func() bool {
+		before := lab.Read(t, ueventCount)
+		lab.Run(t, "udevadm", "settle")
+		time.Sleep(3 * time.Second) // longer than multipathd takes to check each path
+		return lab.Read(t, ueventCount) == before
+	})
+
+	step("in an outage the map fails over, though not at once, and the single path waits")
 	began := time.Now()
 	lone.Stop(t)
 	waiting := make(chan error, 1)
@@ -398,7 +429,7 @@ func TestMultipathFollowsAndFailsOver(t *testing.T) {
 	}
 	lone.Start(t)
 
-	t.Log("the dead path can be logged out under the map's user, but not the last that works")
+	step("the dead path can be logged out under the map's user, but not the last that works")
 	wantRefusal(t, "is open in fio", lineB)
 	lab.Run(t, "srptd", "logout", lineA)
 	if !fio.Running() || exists(a.HostFile("")) {

@@ -28,9 +28,23 @@ func multipathd(t *testing.T, extra string) (stop func()) {
 	startUdev(t)
 	stopDaemon := service(t, "multipathd -d -s", "multipathd show daemon")
 	return func() {
+		stopQueueing(t)
 		stopDaemon()
 		removeMaps(t)
 	}
+}
+
+// stopQueueing fails the I/O that maps hold for want of a path. It tells the kernel too, since multipathd may be waiting for that I/O.
+func stopQueueing(t *testing.T) {
+	t.Helper()
+	names, _ := filepath.Glob("/sys/block/dm-*/dm/name")
+	for _, path := range names {
+		// The device may be going, or be no multipath map.
+		if name, err := os.ReadFile(path); err == nil {
+			lab.Try(t, "dmsetup", "message", strings.TrimSpace(string(name)), "0", "fail_if_no_path")
+		}
+	}
+	lab.Try(t, "multipathd", "disablequeueing", "maps")
 }
 
 // maskRules keeps a udev that starts later in the test from reading those rules.

@@ -1,8 +1,9 @@
-// Package bsg sends SCSI commands that read, through Linux's /dev/bsg. Those nodes are
+// Package bsg sends SCSI commands that carry no data out, through Linux's /dev/bsg. Those nodes are
 // named by a device's address, and opening one does not count as using the disk.
 package bsg
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"structs"
@@ -42,13 +43,13 @@ type CheckCondition struct{ Sense []byte } //nolint:errname // SCSI's name for i
 
 func (c CheckCondition) Error() string { return fmt.Sprintf("CHECK CONDITION with sense % x", c.Sense) }
 
-// timeout is long, because a command that outlasts it makes the kernel reset the login.
-const timeout = time.Minute
+// ErrConflict is the error of a command that another host's reservation forbids.
+var ErrConflict = errors.New("RESERVATION CONFLICT")
 
 // Read sends a command to the node at path and returns at most size bytes. While the
 // device is blocked, as in an outage, it waits, and no signal ends that.
-func Read(path string, cdb []byte, size int) ([]byte, error) {
-	const sgIO, checkCondition = 0x2285, 2
+func Read(path string, cdb []byte, size int, timeout time.Duration) ([]byte, error) {
+	const sgIO, checkCondition, conflict = 0x2285, 2, 0x18
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
@@ -58,6 +59,9 @@ func Read(path string, cdb []byte, size int) ([]byte, error) {
 	var pins runtime.Pinner
 	defer pins.Unpin()
 	address := func(b []byte) uint64 {
+		if len(b) == 0 {
+			return 0
+		}
 		pins.Pin(&b[0])
 		return uint64(uintptr(unsafe.Pointer(&b[0])))
 	}
@@ -72,6 +76,8 @@ func Read(path string, cdb []byte, size int) ([]byte, error) {
 		return nil, errno
 	case h.deviceStatus == checkCondition:
 		return nil, CheckCondition{sense[:min(int(h.responseLen), len(sense))]}
+	case h.deviceStatus == conflict:
+		return nil, ErrConflict
 	case h.deviceStatus != 0:
 		return nil, fmt.Errorf("SCSI status %#02x", h.deviceStatus)
 	case h.transportStatus != 0 || h.driverStatus != 0:

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -102,9 +103,29 @@ func (h *fakeHost) scan(l login) {
 		h.put(h.deviceDir(d), map[string]string{
 			"state": "running", "timeout": "30", "inquiry": string(standard), "vpd_pg83": string(page), "wwid": fmt.Sprintf("naa.%x", page[8:24]), "block/" + b + "/x": "",
 		})
-		h.put(h.blockDir(block(b)), map[string]string{"size": "2048", "dev": fmt.Sprintf("8:%d", int(l)*16+int(n))})
+		h.put(h.blockDir(block(b)), map[string]string{"size": "2048", "dev": fmt.Sprintf("8:%d", int(l)*16+int(n)), "ro": "0", cacheFile: "write through"})
 		h.must(os.Symlink("../"+d.address(), filepath.Join(h.blockDir(block(b)), "device")))
 	}
+}
+
+const cacheFile = "queue/write_cache"
+
+// revalidate does as sd does, and so asks for the current modes.
+func (h *fakeHost) revalidate(d device) {
+	size, err := h.capacity(d)
+	h.must(err)
+	modes, err := h.send(d, []byte{0x1a, 8, 8, 0, 64, 0}, 64)
+	h.must(err)
+	h.put(h.blockDir(h.blockOf(d)), map[string]string{
+		"size": fmt.Sprint(size / 512), "ro": fmt.Sprint(modes[2] >> 7), cacheFile: []string{"write through", "write back"}[modes[6]>>2&1],
+	})
+}
+
+func (h *fakeHost) rescanned() Report {
+	h.t.Helper()
+	report, err := h.Rescan(h.t.Context())
+	h.must(err)
+	return report
 }
 
 func (h *fakeHost) send(d device, cdb []byte, size int) ([]byte, error) {
@@ -115,7 +136,7 @@ func (h *fakeHost) send(d device, cdb []byte, size int) ([]byte, error) {
 	return result.Data, nil
 }
 
-func (h *fakeHost) answer(path string, cdb []byte, size int) ([]byte, error) {
+func (h *fakeHost) answer(path string, cdb []byte, size int, _ time.Duration) ([]byte, error) {
 	d, _ := parseAddress(filepath.Base(path))
 	data, err := h.send(d, cdb, size)
 	if h.garble != nil && err == nil {
@@ -132,6 +153,9 @@ func (h *fakeHost) store(path, text string) error {
 	switch {
 	case name == "scan":
 		h.scan(login(l))
+	case name == "rescan":
+		d, _ := parseAddress(filepath.Base(filepath.Dir(filepath.Clean(dir))))
+		h.revalidate(d)
 	case name == "delete" && owner == "device":
 		d, _ := parseAddress(filepath.Base(filepath.Dir(filepath.Clean(dir))))
 		h.drop(d)

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/srptd/srptd/internal/host/bsg"
 )
@@ -25,7 +26,7 @@ type Machine struct {
 	runDir, stateDir string
 
 	// What the tests replace.
-	ask        func(path string, cdb []byte, size int) ([]byte, error)
+	ask        func(path string, cdb []byte, size int, timeout time.Duration) ([]byte, error)
 	write      func(path, text string) error
 	claim      func(path string) (release func(), err error)
 	multipathd func(ctx context.Context, args ...string) error

@@ -57,31 +57,26 @@ func escapeName(name string) string {
 	return escaped
 }
 
+// In a nameTable the first claim to a name has it.
 type nameTable []nameClaim
 
-func (t nameTable) rivalOf(c nameClaim) (rival nameClaim, found bool) {
-	at := slices.IndexFunc(t, func(other nameClaim) bool { return other.Name == c.Name && other.WWID != c.WWID })
+func (t nameTable) ownerOf(name string) (owner nameClaim, found bool) {
+	at := slices.IndexFunc(t, func(c nameClaim) bool { return c.Name == name })
 	if at < 0 {
 		return nameClaim{}, false
 	}
 	return t[at], true
 }
 
-// links returns the link of each WWID that has a name, which is empty if the name is contested.
+// links returns the link of each WWID that has one.
 // Of the names that several gateways give one disk, the first in the alphabet counts.
 func (t nameTable) links() map[string]string {
-	links, owner, contested := map[string]string{}, map[string]string{}, map[string]bool{}
+	links, taken := map[string]string{}, map[string]bool{}
 	for _, c := range t {
-		contested[c.Name] = contested[c.Name] || owner[c.Name] != "" && owner[c.Name] != c.WWID
-		owner[c.Name] = c.WWID
-		if links[c.WWID] == "" || c.Name < links[c.WWID] {
+		if !taken[c.Name] && (links[c.WWID] == "" || c.Name < links[c.WWID]) {
 			links[c.WWID] = c.Name
 		}
-	}
-	for wwid, name := range links {
-		if contested[name] {
-			links[wwid] = ""
-		}
+		taken[c.Name] = true
 	}
 	return links
 }
@@ -131,13 +126,18 @@ func (m *Machine) claimNames(ctx context.Context, claims []nameClaim) (nameTable
 	claims = slices.DeleteFunc(slices.Clone(claims), func(c nameClaim) bool { return c.Name == "" || c.WWID == "" })
 	return m.changeNames(ctx, func(t nameTable) nameTable {
 		for _, c := range claims {
-			t = slices.DeleteFunc(t, func(old nameClaim) bool {
-				superseded := old.Name == c.Name && old.Target == c.Target && old.WWID != c.WWID && m.pathsByWWID()[old.WWID] == nil
-				return superseded || old.sameDisk(c) && old.Name != c.Name
-			})
-			if !slices.Contains(t, c) {
-				t = append(t, c)
+			superseded := func(old nameClaim) bool {
+				return old.Name == c.Name && old.Target == c.Target && old.WWID != c.WWID && m.pathsByWWID()[old.WWID] == nil
 			}
+			if !slices.Contains(t, c) {
+				// It ranks with the same disk's claim, or the one that it replaces, so that no rival moves up.
+				at := slices.IndexFunc(t, func(old nameClaim) bool { return superseded(old) || old.Name == c.Name && old.WWID == c.WWID })
+				if at < 0 {
+					at = len(t)
+				}
+				t = slices.Insert(t, at, c)
+			}
+			t = slices.DeleteFunc(t, func(old nameClaim) bool { return superseded(old) || old.sameDisk(c) && old.Name != c.Name })
 		}
 		return t
 	})
@@ -188,6 +188,11 @@ func (m *Machine) Link(ctx context.Context, name string) (string, error) {
 	d, ok := m.deviceOf(paths[0])
 	if !ok || !m.isSrptd(d) {
 		return "", nil
+	}
+	// These are not worth a link. The next rescan does both again, and reports a failure.
+	_ = m.note(ctx, d)
+	if m.isMap(b) && partition == 0 {
+		_ = m.tune(ctx, &Report{})
 	}
 	var claims []nameClaim
 	// A disk that cannot be asked, or whose LUN has passed to another, keeps the name that it had.

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func TestAContestedNameLeadsNowhere(t *testing.T) {
+func TestTheFirstDiskKeepsAName(t *testing.T) {
 	h := newFakeHost(t)
 	h.logIn(1, 2, h.disk("data", "mine"))
 	h.logIn(2, 3, h.disk("data", "mine")) // another gateway to the same disk
@@ -22,21 +22,31 @@ func TestAContestedNameLeadsNowhere(t *testing.T) {
 	h.logIn(3, 4, h.disk("data", "theirs"))
 	h.wantLink("sd3a", "")
 	h.scan(1)
-	h.wantLink("sd1a", "")
+	h.wantLink("sd1a", "data")
+	if report := h.rescanned(); len(report.Warnings) != 1 || !strings.Contains(report.Warnings[0], "stays with "+h.wwid(device{1, 0})) {
+		t.Errorf("the warnings are %q", report.Warnings)
+	}
 
-	// Renaming one settles it.
+	// One gateway's new name for the disk does not free the name that the other gives it.
+	h.show(1, h.disk("early", "mine"))
+	h.wantLink("sd1a", "data")
+	h.wantLink("sd3a", "")
+
+	// Renaming the later one settles it.
 	h.show(3, h.disk("logs", "theirs"))
 	h.wantLink("sd3a", "logs")
-	h.wantLink("sd1a", "data")
 }
 
 func TestATargetMayReuseAName(t *testing.T) {
 	h := newFakeHost(t)
 	h.logIn(1, 2, h.disk("data", "first"))
 	h.wantLink("sd1a", "data")
+	h.logIn(3, 4, h.disk("data", "theirs"))
+	h.wantLink("sd3a", "")
 	h.drop(device{1, 0})
 	h.logIn(2, 2, h.disk("data", "second"))
 	h.wantLink("sd2a", "data")
+	h.wantLink("sd3a", "")
 }
 
 func TestADamagedTableGivesNoName(t *testing.T) {

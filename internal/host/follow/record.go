@@ -15,7 +15,7 @@ type record struct {
 	Srptd bool `json:"srptd,omitempty"`
 	// FailoverWait is the longest that any of its disks has asked for.
 	FailoverWait Timeout `json:"failover_wait,omitempty"`
-	// Replaced lists the devices that were taken offline because their LUN leads to another disk.
+	// Replaced lists the devices that were taken offline, to be removed, because their LUN leads to another disk.
 	Replaced []instance `json:"replaced,omitempty"`
 
 	// The rest is set only for a login that connect made.
@@ -24,7 +24,7 @@ type record struct {
 	Asked   Timers `json:"asked,omitzero"`
 	Initial Timers `json:"initial,omitzero"` // as ib_srp's parameters set them
 	Applied Timers `json:"applied,omitzero"`
-	// CommandTimeout is the one that its devices were last given.
+	// CommandTimeout is the least that its devices were last given.
 	CommandTimeout Timeout `json:"command_timeout,omitempty"`
 }
 
@@ -106,8 +106,7 @@ func (m *Machine) Adopt(ctx context.Context, c Connection) (report Report, err e
 		}
 		return report, m.learn(ctx, l, m.devices(l), &report)
 	}
-	if c.Timers != (Timers{}) {
-		report.warn("%s: srptd connect did not make this login, so its timers stay; log out and connect again", c.Line.Path())
-	}
+	report.warn("%s: this login keeps its own timers, which by default fail I/O 15 s into an outage, "+
+		"since this srptd connect did not make it; log out and connect again", c.Line.Path())
 	return report, nil
 }

@@ -104,7 +104,7 @@ func (r *removal) otherPaths(multipath block) (working, uncertain bool) {
 		if another || isUnmapped(err) {
 			continue
 		}
-		if _, _, err := r.capacity(d); err == nil {
+		if _, err := r.capacity(d); err == nil {
 			return true, false
 		}
 		uncertain = true

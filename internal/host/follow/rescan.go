@@ -7,18 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
-
-	"github.com/srptd/srptd/config"
-)
-
-// thoroughness says which disks the kernel is made to read again.
-type thoroughness bool
-
-const (
-	// changedDisks are those that have a new size or a unit attention.
-	changedDisks thoroughness = false
-	// everyDisk is for when another command may have taken the attention.
-	everyDisk thoroughness = true
 )
 
 // Rescan brings the devices of every login to srptd in line with its target.
@@ -31,7 +19,7 @@ func (m *Machine) Rescan(ctx context.Context) (report Report, err error) {
 	for _, l := range logins {
 		// Nothing says whose target is behind a login without disks, and a scan of one only adds.
 		if m.follows(l) || len(m.devices(l)) == 0 {
-			errs = append(errs, m.rescan(ctx, l, everyDisk, func() {}, &report))
+			errs = append(errs, m.rescan(ctx, l, func() {}, &report))
 		} else {
 			report.warn("%s is left alone, since its target is not srptd", l)
 		}
@@ -72,11 +60,11 @@ func (m *Machine) Attend(ctx context.Context, address string) (report Report, er
 		return report, err
 	}
 	defer leaveQueue()
-	return report, m.rescan(ctx, d.login, everyDisk, leaveQueue, &report)
+	return report, m.rescan(ctx, d.login, leaveQueue, &report)
 }
 
 // rescan calls begin once it has the login to itself.
-func (m *Machine) rescan(ctx context.Context, l login, how thoroughness, begin func(), report *Report) error {
+func (m *Machine) rescan(ctx context.Context, l login, begin func(), report *Report) error {
 	unlock, err := m.lock(ctx, lockName(l.String()+".lock"))
 	if err != nil {
 		return err
@@ -101,7 +89,7 @@ func (m *Machine) rescan(ctx context.Context, l login, how thoroughness, begin f
 	var errs []error
 	stale := map[device]string{} // to the reason
 	for _, d := range devices {
-		reason, err := m.examine(ctx, d, reported, how, report)
+		reason, err := m.examine(ctx, d, reported, report)
 		if reason != "" {
 			stale[d] = reason
 		}
@@ -115,7 +103,7 @@ func (m *Machine) rescan(ctx context.Context, l login, how thoroughness, begin f
 }
 
 // examine returns why a device is stale, or else brings it up to date.
-func (m *Machine) examine(ctx context.Context, d device, reported map[lun]bool, how thoroughness, report *Report) (stale string, err error) {
+func (m *Machine) examine(ctx context.Context, d device, reported map[lun]bool, report *Report) (stale string, err error) {
 	const gone, replaced = "the LUN is gone", "the LUN leads to another disk"
 	if !m.answers(d) && m.wasReplaced(d) {
 		return replaced, nil
@@ -131,7 +119,7 @@ func (m *Machine) examine(ctx context.Context, d device, reported map[lun]bool, 
 		return replaced, m.setReplaced(ctx, d, true)
 	}
 	if err == nil {
-		err = errors.Join(m.setReplaced(ctx, d, false), m.refresh(ctx, d, how, report))
+		err = errors.Join(m.setReplaced(ctx, d, false), m.refresh(ctx, d, report))
 	}
 	if hasKey(err, notReady) {
 		report.warn("%s is not ready; see `srptd status` on the target", m.describe(d))
@@ -145,7 +133,7 @@ func (m *Machine) wasReplaced(d device) bool {
 }
 
 // setReplaced takes a device offline if its LUN leads to another disk, which its users
-// would otherwise overwrite. The kernel puts it online again when the login reconnects.
+// would otherwise overwrite. That holds only until the login reconnects, so removeStale must follow.
 func (m *Machine) setReplaced(ctx context.Context, d device, replaced bool) error {
 	if !replaced && !m.wasReplaced(d) {
 		return nil
@@ -161,52 +149,6 @@ func (m *Machine) setReplaced(ctx context.Context, d device, replaced bool) erro
 	})
 }
 
-// refresh has the kernel read a disk's size and modes again, but only if the disk is
-// ready: the kernel would give one that is not the size 0, under its users.
-func (m *Machine) refresh(ctx context.Context, d device, how thoroughness, report *Report) error {
-	b := m.blockOf(d)
-	if b == "" {
-		return nil
-	}
-	size, attention, err := m.capacity(d)
-	if err != nil {
-		return err
-	}
-	before := m.size(b)
-	if how == everyDisk || attention || size != before {
-		if err := m.write(filepath.Join(m.deviceDir(d), "rescan"), "1"); err != nil {
-			return err
-		}
-	}
-	if after := m.size(b); after != before {
-		report.changed("%s: resized from %s to %s", m.describe(d), config.Size(before), config.Size(after))
-	} else if size != before {
-		return fmt.Errorf("the kernel has not taken the new size of %s; see dmesg", config.Size(size))
-	}
-	return m.growMap(ctx, m.mapOf(d), report)
-}
-
-// growMap waits for the last path to show the new size, and never shrinks a map.
-func (m *Machine) growMap(ctx context.Context, multipath block, report *Report) error {
-	if multipath == "" {
-		return nil
-	}
-	var sizes []uint64
-	for _, path := range m.related(multipath, "slaves") {
-		sizes = append(sizes, m.size(path))
-	}
-	before := m.size(multipath)
-	if len(slices.Compact(sizes)) != 1 || sizes[0] <= before {
-		return nil
-	}
-	grown := func() bool { return m.size(multipath) >= sizes[0] }
-	if err := m.insist(ctx, grown, "resize", "map", m.mapName(multipath)); err != nil {
-		return err
-	}
-	report.changed("%s: resized from %s to %s", m.shown(multipath), config.Size(before), config.Size(sizes[0]))
-	return nil
-}
-
 func (m *Machine) removeStale(ctx context.Context, stale map[device]string, report *Report) error {
 	if len(stale) == 0 {
 		return nil
@@ -216,17 +158,21 @@ func (m *Machine) removeStale(ctx context.Context, stale map[device]string, repo
 		return err
 	}
 	defer unlock()
-	u, err := m.survey()
-	if err != nil {
-		return err
-	}
+	u, surveyErr := m.survey()
 	var errs []error
 	for d, reason := range stale {
-		name, wwid := m.describe(d), m.wwid(d)
-		err := m.remove(ctx, u, []device{d}, report, func() error { return m.write(filepath.Join(m.deviceDir(d), "delete"), "1") })
+		name, wwid := m.describe(d), m.noteOf(d).WWID
+		drop := func() error { return m.write(filepath.Join(m.deviceDir(d), "delete"), "1") }
+		err := surveyErr
+		if err == nil {
+			err = m.remove(ctx, u, []device{d}, report, drop)
+		}
+		if err != nil && m.wasReplaced(d) {
+			// Nothing less keeps its users from the other disk for good.
+			report.warn("%s: %s, so the device is removed and its I/O fails, though %v", name, reason, err)
+			err = drop()
+		}
 		switch users, inUse := errors.AsType[inUseError](err); {
-		case inUse && m.wasReplaced(d) && !m.answers(d):
-			report.warn("%s: %s, so the device is offline; it stays while %s", name, reason, users)
 		case inUse:
 			report.warn("%s: %s, but the device stays while %s", name, reason, users)
 		case err != nil:
@@ -280,6 +226,7 @@ func (m *Machine) learn(ctx context.Context, l login, devices []device, report *
 	)
 	devices = slices.DeleteFunc(devices, func(d device) bool { return !m.isSrptd(d) })
 	for _, d := range devices {
+		errs = append(errs, m.note(ctx, d))
 		label, err := m.labelOf(d)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: read its label: %w", m.describe(d), err))
@@ -294,9 +241,9 @@ func (m *Machine) learn(ctx context.Context, l login, devices []device, report *
 	}), m.tune(ctx, report))
 	names, err := m.claimNames(ctx, claims)
 	for _, c := range claims {
-		if rival, found := names.rivalOf(c); found {
-			report.warn("%s/%s is withheld, since two disks have that name: %s and %s. Rename one; if one is gone for good, "+
-				"run `srptd rescan --forget-names`", linkDir, c.Name, min(c.String(), rival.String()), max(c.String(), rival.String()))
+		if owner, found := names.ownerOf(c.Name); found && c.WWID != "" && owner.WWID != c.WWID {
+			report.warn("%s/%s stays with %s, so %s has no link: two disks have that name. Rename the second; if the first is gone for good, "+
+				"run `srptd rescan --forget-names`", linkDir, c.Name, owner, c)
 		}
 	}
 	return errors.Join(append(errs, err)...)

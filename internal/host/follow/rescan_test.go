@@ -3,7 +3,6 @@ package follow
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -69,16 +68,37 @@ func TestADeviceWhoseLUNIsAnotherDisk(t *testing.T) {
 	h.put(holder, map[string]string{"md0": ""})
 	h.show(1, h.disk("new", "new"))
 	h.wantLink("sd1a", "old")
-	for range 2 {
-		report, err := h.Rescan(t.Context())
-		if err != nil || h.answers(d) || slices.Contains(h.writes, "rescan=1") || !strings.Contains(fmt.Sprint(report.Warnings), "held by /dev/md0") {
-			t.Fatalf("wrote %q and said %v, %v", h.writes, report, err)
+	h.writes = nil
+	old, report := instanceOf(h.deviceDir(d)), h.rescanned()
+	// Offline first, or the deletion would write the host's dirty pages to the other disk.
+	if len(h.writes) < 2 || !slices.Equal(h.writes[:2], []string{"state=offline", "delete=1"}) || instanceOf(h.deviceDir(d)) == old ||
+		!strings.Contains(fmt.Sprint(report.Warnings), "held by /dev/md0") {
+		t.Fatalf("wrote %q and said %v", h.writes, report)
+	}
+	h.wantLink("sd1a", "new")
+}
+
+// On INQUIRY DATA HAS CHANGED the kernel reads the identity again before it tells udev.
+func TestAnotherDiskIsNoticedAfterTheKernelHasReadIt(t *testing.T) {
+	for name, meet := range map[string]func(*fakeHost){
+		"udev":    func(h *fakeHost) { h.wantLink("sd1a", "a") },
+		"connect": func(h *fakeHost) { h.adopt(1, Timers{}) },
+		"rescan":  func(h *fakeHost) { h.rescanned() },
+	} {
+		h, d := newFakeHost(t), device{1, 0}
+		h.logIn(1, 2, h.disk("a", "old"))
+		meet(h)
+		h.show(1, h.disk("b", "new"))
+		page, err := h.inquire(d, identificationPage)
+		h.must(err)
+		h.put(h.deviceDir(d), map[string]string{"vpd_pg83": string(page), "wwid": fmt.Sprintf("naa.%x", page[8:24])})
+		if report := h.rescanned(); !strings.Contains(fmt.Sprint(report.Changes), "removed, since the LUN leads to another disk") {
+			t.Errorf("first met by %s: %v", name, report)
+		}
+		if report := h.rescanned(); len(report.Changes) > 0 || strings.Contains(read(h.namesPath()), `"a"`) {
+			t.Errorf("first met by %s: then %v, with the names %s", name, report, read(h.namesPath()))
 		}
 	}
-	h.must(os.RemoveAll(holder))
-	_, err := h.Rescan(t.Context())
-	h.must(err)
-	h.wantLink("sd1a", "new")
 }
 
 func TestLogoutTellsPathsApart(t *testing.T) {

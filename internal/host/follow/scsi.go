@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/bits"
 	"path/filepath"
+	"time"
 
 	"github.com/srptd/srptd/internal/host/bsg"
 )
@@ -61,7 +62,10 @@ func (m *Machine) command(d device, cdb []byte, size int) ([]byte, error) {
 	if !m.answers(d) {
 		return nil, errOutage
 	}
-	return m.ask(filepath.Join(m.dev, "bsg", d.address()), cdb, size)
+	// A command that outlasts its timeout makes the kernel reset the login. On InfiniBand
+	// the device's own is how long the adapter may take to deliver one.
+	timeout := max(time.Minute, time.Duration(m.commandTimeout(d))*time.Second)
+	return m.ask(filepath.Join(m.dev, "bsg", d.address()), cdb, size, timeout)
 }
 
 // reportLUNs asks through the first device that can carry a command; srptd answers on any LUN.
@@ -139,7 +143,7 @@ func parseIdentity(page []byte) ([]byte, error) {
 	return best, nil
 }
 
-// isAnotherDisk compares what is at the LUN with what the kernel found there. A device
+// isAnotherDisk compares what is at the LUN with what the device first led to. A device
 // that has had no identity so far is taken for the disk.
 func (m *Machine) isAnotherDisk(d device) (bool, error) {
 	page, err := m.inquire(d, identificationPage)
@@ -150,8 +154,8 @@ func (m *Machine) isAnotherDisk(d device) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	known, unknown := parseIdentity(contents(m.deviceDir(d), "vpd_pg83"))
-	return unknown == nil && !bytes.Equal(known, now), nil
+	known := m.noteOf(d).Identity
+	return known != nil && !bytes.Equal(known, now), nil
 }
 
 // A label is srptd's own page; see docs/scsi.md.
@@ -181,24 +185,48 @@ func (m *Machine) labelOf(d device) (label, error) {
 	return parseLabel(page)
 }
 
-// capacity returns the disk's size in bytes, and whether a unit attention came before it.
-func (m *Machine) capacity(d device) (size uint64, attention bool, err error) {
-	const room, mostAttentions = 32, 16
+// insistOn repeats a command that meets unit attentions.
+func (m *Machine) insistOn(d device, cdb []byte, size int) (data []byte, err error) {
+	const mostAttentions = 16
 	for range mostAttentions {
-		var data []byte
-		data, err = m.command(d, []byte{0: 0x9e, 1: 0x10, 13: room, 15: 0}, room)
-		if err == nil {
-			size, err = parseCapacity(data)
-		}
+		data, err = m.command(d, cdb, size)
 		if !hasKey(err, unitAttention) {
 			break
 		}
-		attention = true
 	}
+	return data, err
+}
+
+type modes struct{ protected, cache bool }
+
+const cachingPage = 0x08
+
+// modesOf asks for the default values, since to srptd a host that has read the current ones
+// knows of the write cache. The header shows the present write protection either way.
+func (m *Machine) modesOf(d device) (modes, error) {
+	const room, noDescriptor, defaults = 64, 0x08, 0x80
+	data, err := m.insistOn(d, []byte{0x1a, noDescriptor, defaults | cachingPage, 0, room, 0}, room)
 	if err != nil {
-		return 0, attention, fmt.Errorf("READ CAPACITY: %w", err)
+		return modes{}, fmt.Errorf("MODE SENSE: %w", err)
 	}
-	return size, attention, nil
+	return parseModes(data)
+}
+
+func parseModes(data []byte) (modes, error) {
+	if len(data) < 7 || data[3] != 0 || data[4]&0x3f != cachingPage {
+		return modes{}, errMalformed
+	}
+	return modes{protected: data[2]&0x80 != 0, cache: data[6]&0x04 != 0}, nil
+}
+
+// capacity returns the disk's size in bytes.
+func (m *Machine) capacity(d device) (uint64, error) {
+	const room = 32
+	data, err := m.insistOn(d, []byte{0: 0x9e, 1: 0x10, 13: room, 15: 0}, room)
+	if err != nil {
+		return 0, fmt.Errorf("READ CAPACITY: %w", err)
+	}
+	return parseCapacity(data)
 }
 
 func parseCapacity(data []byte) (uint64, error) {

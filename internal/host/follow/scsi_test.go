@@ -31,6 +31,7 @@ func FuzzAnswers(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		fromSrptd(data)
+		_, _ = parseModes(data)
 		senseOf(bsg.CheckCondition{Sense: data})
 		if luns, err := parseLUNs(data); err == nil {
 			if _, err := parseLUNs(data[:len(data)-8]); err == nil || len(luns) >= len(data)/8 {

@@ -95,7 +95,11 @@ func (m *Machine) answers(d device) bool {
 	return m.connected(d.login) && read(m.deviceDir(d), "state") == "running"
 }
 
-// wwid is the identity that the kernel read when it found the device, or nothing.
+func (m *Machine) commandTimeout(d device) Timeout {
+	return Timeout(readNumber(m.deviceDir(d), "timeout"))
+}
+
+// wwid is the identity that the kernel last read from the device, or nothing.
 func (m *Machine) wwid(d device) string { return read(m.deviceDir(d), "wwid") }
 
 // isSrptd goes by what the kernel has kept, so that no command goes to another vendor's disk.

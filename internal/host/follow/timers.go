@@ -172,7 +172,8 @@ func (m *Machine) surroundings(l login, pathsTo map[string][]login) (multipath b
 	for peer := range peers {
 		floor = max(floor, m.recordOf(peer).FailoverWait)
 	}
-	return multipath || len(peers) > 1, floor
+	// Where ib_srp was told never to fail fast, only a map, which could not fail over, overrides that.
+	return multipath || len(peers) > 1 && m.recordOf(l).Initial.FastIOFail != off, floor
 }
 
 // tune sets the timers of every login that connect made, as a change to one login can make
@@ -222,14 +223,16 @@ func (m *Machine) tuneLogin(l login, r *record, multipath bool, floor Timeout, r
 // command that outlasts it on a silent target makes the kernel give up the path. One that was
 // under way when an outage began is not retried once it is older than all its tries together.
 func (m *Machine) setCommandTimeouts(l login, r *record, floor Timeout) error {
-	const kernelDefault, tries = 30, 6
-	want, before := max(kernelDefault, floor, r.Applied.ioWait()/tries+1), r.CommandTimeout
-	r.CommandTimeout = want
+	const tries = 6
+	need, before := max(floor, r.Applied.ioWait()/tries+1), r.CommandTimeout
+	r.CommandTimeout = need
 	var errs []error
 	for _, d := range m.devices(l) {
-		now := Timeout(readNumber(m.deviceDir(d), "timeout"))
-		// Any other value is someone's own choice, which stays unless it is unsafe.
-		if now != 0 && now != want && (now == kernelDefault || now == before || now < floor) {
+		errs = append(errs, m.noteLocked(d))
+		// On InfiniBand the first is the time that the adapter may take, so it is never undercut.
+		now, first := m.commandTimeout(d), m.noteOf(d).CommandTimeout
+		// A value that srptd did not set is someone's own choice, which stays unless it is too short.
+		if want := max(need, first); now != 0 && now != want && (now < need || now == max(before, first)) {
 			errs = append(errs, m.write(filepath.Join(m.deviceDir(d), "timeout"), want.String()))
 		}
 	}

@@ -50,6 +50,47 @@ func TestTimersFollowThePaths(t *testing.T) {
 	h.wantTimers(1, Timers{1, off, 600})
 }
 
+func TestACommandTimeoutFromInfiniBandIsRaisedAndKept(t *testing.T) {
+	h := newFakeHost(t)
+	disk, dir := h.disk("a", "a"), h.deviceDir(device{1, 0})
+	h.logIn(1, 2, disk)
+	h.put(dir, map[string]string{"timeout": "61"})
+	h.adopt(1, Timers{})
+	single := read(dir, "timeout")
+	h.logIn(2, 3, disk)
+	h.adopt(2, Timers{})
+	if several := read(dir, "timeout"); single != "101" || several != "61" {
+		t.Errorf("commands time out after %s s on a single path, and %s s on one of two", single, several)
+	}
+}
+
+func TestTheModulesFastIOFailOffGivesWayOnlyToAMap(t *testing.T) {
+	h := newFakeHost(t)
+	disk := h.disk("a", "a")
+	for l := range login(2) {
+		h.logIn(l, 2, disk)
+		h.put(h.portDir(l), map[string]string{"fast_io_fail_tmo": "off"})
+		h.adopt(l, Timers{})
+	}
+	h.wantTimers(0, Timers{1, off, 600})
+	h.wantTimers(1, Timers{1, off, 600})
+
+	h.put(h.blockDir("dm-0"), map[string]string{"dm/uuid": "mpath-1", "slaves/sd0a": ""})
+	h.put(h.blockDir("sd0a"), map[string]string{"holders/dm-0": ""})
+	h.wantLink("dm-0", "a") // as udev asks for a new map
+	h.wantTimers(0, Timers{1, 15, 600})
+}
+
+func TestConnectWarnsOfALoginThatItDidNotMake(t *testing.T) {
+	h := newFakeHost(t)
+	h.logIn(1, 2, h.disk("a", "a"))
+	report, err := h.Adopt(t.Context(), Connection{Line: lineOf(1), SCSIHosts: []string{"host1"}, Existed: true})
+	if err != nil || len(report.Warnings) != 1 {
+		t.Errorf("%v, %v", report, err)
+	}
+	h.wantTimers(1, Timers{10, 15, 600})
+}
+
 func TestChosenTimersAreValidAndLongEnough(t *testing.T) {
 	h := newFakeHost(t)
 	h.logIn(1, 2)

@@ -63,7 +63,7 @@ func (m *Machine) addPath(u usage, path, how string) {
 	}
 }
 
-// survey finds mounts, swap, loop devices and programs. It fails if it may not look at
+// survey finds mounts, swap, loop devices, exports and programs. It fails if it may not look at
 // every program, since one that has a disk open without a claim shows nowhere else.
 func (m *Machine) survey() (usage, error) {
 	u := usage{}
@@ -81,6 +81,7 @@ func (m *Machine) survey() (usage, error) {
 	for _, name := range list(m.sys, "class/block") {
 		m.addPath(u, read(m.blockDir(block(name)), "loop/backing_file"), "held by /dev/"+name)
 	}
+	m.surveyExports(u)
 	for _, pid := range list(m.proc) {
 		if _, err := strconv.Atoi(pid); err != nil {
 			continue
@@ -90,6 +91,25 @@ func (m *Machine) survey() (usage, error) {
 		}
 	}
 	return u, nil
+}
+
+// surveyExports finds the disks that the kernel serves to others without claiming them.
+func (m *Machine) surveyExports(u usage) {
+	backends := filepath.Join(m.sys, "bus/xen-backend/devices")
+	for _, name := range list(backends) {
+		var major, minor uint32
+		if _, err := fmt.Sscanf(read(backends, name, "physical_device"), "%x:%x", &major, &minor); err == nil {
+			u.add(node(fmt.Sprintf("block %d:%d", major, minor)), "a Xen guest's disk ("+name+")")
+		}
+	}
+	subsystems := filepath.Join(m.sys, "kernel/config/nvmet/subsystems")
+	for _, name := range list(subsystems) {
+		for _, id := range list(subsystems, name, "namespaces") {
+			if dir := filepath.Join(subsystems, name, "namespaces", id); read(dir, "enable") == "1" {
+				m.addPath(u, read(dir, "device_path"), fmt.Sprintf("exported by nvmet (namespace %s of %s)", id, name))
+			}
+		}
+	}
 }
 
 // housekeepers open every disk, and cope with its going.

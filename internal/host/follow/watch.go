@@ -33,7 +33,7 @@ func (m *Machine) watchLogin(ctx context.Context, l login, this instance, interv
 	for this != 0 && instanceOf(m.hostDir(l)) == this {
 		if m.connected(l) && m.follows(l) {
 			var report Report
-			if err := m.rescan(ctx, l, changedDisks, func() {}, &report); err != nil && ctx.Err() == nil {
+			if err := m.rescan(ctx, l, func() {}, &report); err != nil && ctx.Err() == nil {
 				report.warn("%v", err)
 			}
 			troubles := slices.Clone(report.Warnings)
