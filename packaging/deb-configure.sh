@@ -7,6 +7,7 @@ for file in srptd.toml targets; do
 		install -m 644 /usr/share/srptd/$file /etc/srptd/$file
 	fi
 done
+/bin/sh /usr/share/srptd/install-multipath.sh
 if [ -d /run/systemd/system ]; then
 	systemctl daemon-reload || true
 fi

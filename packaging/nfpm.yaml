@@ -60,7 +60,8 @@ contents:
   - { src: packaging/srptd-connect.service, dst: /usr/lib/systemd/system/srptd-connect.service }
   - { src: packaging/modules-load.conf, dst: /usr/lib/modules-load.d/srptd.conf }
   - { src: packaging/61-srptd.rules, dst: /usr/lib/udev/rules.d/61-srptd.rules }
-  - { src: packaging/multipath.conf, dst: /etc/multipath/conf.d/srptd.conf, type: config|noreplace }
+  - { src: packaging/multipath.conf, dst: /usr/share/srptd/multipath.conf }
+  - { src: packaging/install-multipath.sh, dst: /usr/share/srptd/install-multipath.sh }
   - { dst: /etc/srptd, type: dir }
   - { dst: /etc/srptd/conf.d, type: dir }
   - { src: packaging/srptd.toml, dst: /etc/srptd/srptd.toml, type: config|noreplace, packager: rpm }

@@ -87,7 +87,7 @@ func TestOnlyARemovalTouchesTheServices(t *testing.T) {
 	bin := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(bin, "systemctl"), []byte("#!/bin/sh\necho \"$@\"\n"), 0o755))
 	script := func(name, action string) string {
-		text := strings.ReplaceAll(read(t, source+"packaging/"+name), "/run/systemd/system", bin)
+		text := strings.NewReplacer("/run/systemd/system", bin, "/usr/share/srptd", bin).Replace(read(t, source+"packaging/"+name))
 		return run(t, "env", "PATH="+bin, "/bin/sh", "-c", text, name, action)
 	}
 	for _, action := range []string{"upgrade", "failed-upgrade", "deconfigure", "1"} {
@@ -102,6 +102,41 @@ func TestOnlyARemovalTouchesTheServices(t *testing.T) {
 		if out := script("after-change.sh", action); out != "daemon-reload" {
 			t.Errorf("%s calls systemctl %s", action, out)
 		}
+	}
+}
+
+func TestAHostsOwnMultipathSettingsStay(t *testing.T) {
+	const main, other, ours = "multipath.conf", "multipath/conf.d/a.conf", "multipath/conf.d/srptd.conf"
+	stanza := func(section, line string) string { return section + " {\n device {\n  " + line + "\n }\n}\n" }
+	example := read(t, source+"packaging/multipath.conf")
+	for _, c := range []struct{ file, text, want string }{
+		{"unrelated", "", example},
+		{main, stanza("devices", `# vendor "SRPTD"`), example},
+		{main, "defaults {\n}\n" + stanza("devices", "no_path_retry fail"), example},
+		{main, stanza("devices", `vendor "SRPTD"`), ""},
+		{other, stanza("devices", "vendor ^SRPTD"), ""},
+		{main, "defaults {\n\tno_path_retry fail\n}\n", ""},
+		{ours, "# edited", "# edited"},
+	} {
+		for _, script := range []string{"after-change.sh", "deb-configure.sh"} {
+			root := t.TempDir()
+			rooted := strings.NewReplacer("/etc/", root+"/", "/usr/share/srptd", root+"/share", "/run/systemd", root)
+			for name, text := range map[string]string{
+				c.file: c.text, "srptd/srptd.toml": "", "srptd/targets": "", "share/multipath.conf": example,
+				"share/install-multipath.sh": rooted.Replace(read(t, source+"packaging/install-multipath.sh")),
+			} {
+				must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o755))
+				must(t, os.WriteFile(filepath.Join(root, name), []byte(text), 0o644))
+			}
+			out := run(t, "/bin/sh", "-c", rooted.Replace(read(t, source+"packaging/"+script)))
+			got, _ := os.ReadFile(filepath.Join(root, ours))
+			if string(got) != c.want || strings.Contains(out, "was not installed") != (c.want == "") {
+				t.Errorf("with %q in %s, %s left %q and said %q", c.text, c.file, script, got, out)
+			}
+		}
+	}
+	if strings.Contains(read(t, source+"packaging/nfpm.yaml"), "/etc/multipath") {
+		t.Error("the package itself has a file that overrides the host's settings")
 	}
 }
 
