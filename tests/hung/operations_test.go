@@ -136,6 +136,9 @@ func (c *cell) writeData(data []byte) scsitest.Request {
 
 // renew gives the subject page data that it has never held.
 func (c *cell) renew(t *testing.T, host sickHost) {
+	if c.cache == "writeback" { // A host's writes are cached only once it has shown that it flushes.
+		host.do(t, scsitest.SynchronizeCache().On(scsi.LUN(c.lun)))
+	}
 	c.version += 2
 	host.do(t, durable(c.writeData(c.old())))
 }
