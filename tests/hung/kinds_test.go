@@ -19,12 +19,15 @@ import (
 type need uint8
 
 const (
-	needsRead   need = 1 << iota // it reads a page that is in no cache
-	needsChange                  // it changes blocks, and is answered only once that is durable
-	needsFlush                   // it makes an earlier change durable
-	needsMap                     // as needsChange, but a change to the map of a file or pool may be all that it takes
+	needsRead      need = 1 << iota // it reads a page that is in no cache
+	needsChange                     // it changes blocks, and is answered only once that is durable
+	needsFlush                      // it makes an earlier change durable
+	needsWriteback                  // as needsFlush, for a change that is still in the page cache
+	needsMap                        // as needsChange, but a change to the map of a file or pool may be all that it takes
 
-	needsMedium = needsRead | needsChange | needsFlush
+	// A cgroup throttles bytes, and so not a flush that carries none.
+	needsBytes  = needsRead | needsChange | needsWriteback
+	needsMedium = needsBytes | needsFlush
 )
 
 // way is a way to hang, and the needs that it is sure to deny.
@@ -82,7 +85,7 @@ func filesOn(t *testing.T, v rig.Mapped, dir string, count int) stores {
 	return stores{paths: paths, chill: evicting(paths), ways: []way{
 		{"suspended", suspended(v.Name), needsMedium | needsMap},
 		{"frozen", frozen(dir), needsChange | needsMap},
-		{"throttled", throttled(v.Path), needsMedium},
+		{"throttled", throttled(v.Path), needsBytes},
 	}}
 }
 
@@ -178,7 +181,7 @@ func linearDevices(t *testing.T, count int) stores {
 	names, paths := mapAll(t, "linear", tables)
 	return stores{paths: paths, chill: evicting(paths), ways: []way{
 		{"suspended", suspended(names...), needsMedium | needsMap},
-		{"throttled", throttled(paths...), needsMedium},
+		{"throttled", throttled(paths...), needsBytes},
 	}}
 }
 
@@ -193,7 +196,7 @@ func mirrorPartitions(t *testing.T, count int) stores {
 	paths := partitions(t, array, count)
 	return stores{paths: paths, chill: evicting(paths), ways: []way{
 		{"suspended", suspended(sick.Name), needsMedium | needsMap},
-		{"throttled", throttled(array), needsMedium},
+		{"throttled", throttled(array), needsBytes},
 	}}
 }
 
@@ -210,7 +213,7 @@ func thinDevices(t *testing.T, count int) stores {
 	_, paths := mapAll(t, "thin", tables)
 	return stores{paths: paths, chill: evicting(paths), ways: []way{
 		{"suspended", suspended(data.Name, metadata.Name), needsMedium},
-		{"throttled", throttled(paths...), needsMedium},
+		{"throttled", throttled(paths...), needsBytes},
 	}}
 }
 
@@ -223,7 +226,7 @@ func loopPartitions(t *testing.T, count int) stores {
 	return stores{paths: paths, chill: evicting(paths, file), ways: []way{
 		{"suspended", suspended(v.Name), needsMedium | needsMap},
 		{"frozen", frozen(dir), needsChange | needsMap},
-		{"throttled", throttled(loop), needsMedium},
+		{"throttled", throttled(loop), needsBytes},
 	}}
 }
 

@@ -150,6 +150,9 @@ func (c *cell) commandUnder(w way) *command {
 		needs |= c.changes
 	} else if c.name == flush.name {
 		needs |= needsFlush
+		if c.direct == "off" {
+			needs |= needsWriteback
+		}
 	}
 	c.command = &command{name: c.String(), request: c.request(c).On(scsi.LUN(c.lun)), mustHang: needs&w.denies != 0}
 	return c.command
