@@ -205,6 +205,10 @@ func without(list []*barrier, b *barrier) []*barrier {
 	return slices.DeleteFunc(list, func(other *barrier) bool { return other == b })
 }
 
+// manyTasks is the number above which a lane goes back to its hosts after each barrier. A barrier
+// looks at every task, hung disks pile tasks up, and a reload raises a barrier for each disk.
+const manyTasks = 512
+
 // apply gives b its place among the lane's tasks.
 func (l *Lane) apply(b *barrier) {
 	var owner *Task
@@ -221,6 +225,9 @@ func (l *Lane) apply(b *barrier) {
 	if b.awaits == nil && !b.abort && b.visit == nil {
 		b.laneDone()
 		return
+	}
+	if len(l.tasks) > manyTasks {
+		l.mail.Pause()
 	}
 	wait := &laneWait{barrier: b, tasks: 1} // The 1 is this loop, so that the wait cannot end before it does.
 	for _, t := range l.tasks {
