@@ -152,7 +152,7 @@ test-ppc64el:
 # The packages under tests/ drive this machine's own programs, so they are left out.
 test-arm64:
 	@$(MAKE) --no-print-directory package CROSS_ARCH=arm64
-	$(CROSS) arm64 $(GO) test -exec qemu-aarch64 -short -vet=off -pgo=off -timeout 30m -run '$(value RUN)' \
+	TEST_EMULATOR=qemu-aarch64 $(CROSS) arm64 $(GO) test -exec qemu-aarch64 -short -vet=off -pgo=off -timeout 30m -run '$(value RUN)' \
 		$$($(GO) list $(PKGS) | grep -v /srptd/tests/)
 
 # These start a Ceph cluster of their own, on loopback; see docs/ceph.md.

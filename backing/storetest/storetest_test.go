@@ -9,6 +9,7 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/backing/storetest"
+	"github.com/srptd/srptd/internal/testing/self"
 )
 
 const mistakeVariable = "STORETEST_MISTAKE"
@@ -53,7 +54,8 @@ func TestSuiteFindsMistakenWrappers(t *testing.T) {
 		return
 	}
 	for name, mistake := range mistakes {
-		cmd := exec.Command(os.Args[0], "-test.run="+t.Name()+"/ring/"+name)
+		words := self.Command("-test.run=" + t.Name() + "/workers/" + name)
+		cmd := exec.Command(words[0], words[1:]...)
 		cmd.Env = append(os.Environ(), mistakeVariable+"="+name)
 		if out, err := cmd.CombinedOutput(); err == nil || !strings.Contains(string(out), mistake.complaint) {
 			t.Errorf("%s: the suite gave %v:\n%s", name, err, out)

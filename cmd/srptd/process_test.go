@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/testing/self"
 )
 
 // beSrptd, if set in the environment, makes the test binary act as srptd.
@@ -33,7 +34,7 @@ const patience = 30 * time.Second
 // srptd returns the program, with the usual limit of 1,024 open files.
 func srptd(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "sh", append([]string{"-c", `ulimit -n 1024 && exec "$0" "$@"`, os.Args[0]}, args...)...)
+	cmd := exec.CommandContext(t.Context(), "sh", append([]string{"-c", `ulimit -n 1024 && exec "$0" "$@"`}, self.Command(args...)...)...)
 	// Unless told, the race detector sleeps for a second at exit.
 	cmd.Env = append(os.Environ(), beSrptd+"=1", "GORACE=atexit_sleep_ms=0")
 	return cmd

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/testing/self"
 )
 
 // The limit is the whole process's, so the test runs in one of its own.
@@ -17,7 +18,8 @@ func TestServedDisksOutlastAShortageOfDescriptors(t *testing.T) {
 	const variable = "SRPTD_TEST_FEW_DESCRIPTORS"
 	if os.Getenv(variable) == "" {
 		t.Parallel()
-		command := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		words := self.Command("-test.run=^" + t.Name() + "$")
+		command := exec.CommandContext(t.Context(), words[0], words[1:]...)
 		command.Env = append(os.Environ(), variable+"=1")
 		if out, err := command.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, out[max(0, len(out)-2000):])
