@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/srptd/srptd/internal/host/bsg"
 	"github.com/srptd/srptd/scsi"
 )
 
@@ -115,5 +117,38 @@ func TestAGrownDiskRevealsNoCacheThatAHolderWouldMiss(t *testing.T) {
 				t.Errorf("wrote %q, with error %v; the map is %q", h.writes, err, read(h.blockDir("dm-0"), cacheFile))
 			}
 		})
+	}
+}
+
+func TestADiskWhoseModesAreReservedIsTakenToHaveACache(t *testing.T) {
+	h := newFakeHost(t)
+	h.logIn(1, 2, h.disk("a", "a"))
+	h.garble = func(cdb, data []byte) ([]byte, error) {
+		if cdb[0] == 0x1a {
+			return nil, bsg.ErrConflict
+		}
+		return data, nil
+	}
+	h.put(h.blockDir("sd1a"), map[string]string{"holders/dm-1": ""})
+	h.rescanned()
+	h.put(h.blockDir("sd1a"), map[string]string{"size": "1024"})
+	if _, err := h.Rescan(t.Context()); err == nil || slices.Contains(h.writes, "rescan=1") {
+		t.Errorf("wrote %q, with error %v", h.writes, err)
+	}
+}
+
+func TestOurCommandsWaitAsLongAsTheDevicesOwn(t *testing.T) {
+	h := newFakeHost(t)
+	h.logIn(1, 2, h.disk("a", "a"))
+	for own, want := range map[string]time.Duration{"30": time.Minute, "61": 61 * time.Second} {
+		h.put(h.deviceDir(device{1, 0}), map[string]string{"timeout": own})
+		var got time.Duration
+		h.ask = func(path string, cdb []byte, size int, timeout time.Duration) ([]byte, error) {
+			got = timeout
+			return h.answer(path, cdb, size, timeout)
+		}
+		if h.rescanned(); got != want {
+			t.Errorf("on a device with %s s, a command had %v", own, got)
+		}
 	}
 }
