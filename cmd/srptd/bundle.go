@@ -21,10 +21,6 @@ const bundleWait = 30 * time.Second
 // writeBundle writes a new file that only its owner can read. An empty path stands
 // for a name with the time, in the current directory.
 func writeBundle(cmd *cobra.Command, subject doctor.Subject, path string) error {
-	ctx, cancel := context.WithTimeout(cmd.Context(), bundleWait)
-	defer cancel()
-	bundle := doctor.Bundle(ctx, doctor.This(), subject, versionLine())
-
 	path = cmp.Or(path, time.Now().Format("srptd-bundle-20060102-150405.txt"))
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
@@ -32,7 +28,9 @@ func writeBundle(cmd *cobra.Command, subject doctor.Subject, path string) error 
 	} else if err != nil {
 		return err
 	}
-	_, err = file.WriteString(bundle)
+	ctx, cancel := context.WithTimeout(cmd.Context(), bundleWait)
+	defer cancel()
+	_, err = file.WriteString(doctor.Bundle(ctx, doctor.This(), subject, versionLine()))
 	if err := errors.Join(err, file.Close()); err != nil {
 		return errors.Join(err, os.Remove(path))
 	}

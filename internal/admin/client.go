@@ -99,7 +99,7 @@ func call[Answer Status | Report](ctx context.Context, c *Client, method, route 
 func (c *Client) explain(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
-		return fmt.Errorf("%w at %s; start it, or name its socket with --socket; one whose socket was removed serves on until it is restarted", ErrNotRunning, c.socket)
+		return fmt.Errorf("%w at %s; start it, or name its socket with --socket; one whose socket was removed serves on until it is restarted, and one that is stopping may still wait for a store", ErrNotRunning, c.socket)
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w %s; use sudo", ErrForbidden, c.socket)
 	}

@@ -87,6 +87,7 @@ type Daemon struct {
 	stateProblem atomic.Pointer[error]
 	// removed counts disks that have left the configuration and are not yet closed.
 	removed sync.WaitGroup
+	closing closingDisks
 
 	// stopping is closed when Stop is first called. That ends every wait for a store but Stop's own.
 	stopping chan struct{}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/srptd/srptd/internal/daemon/disk"
@@ -52,6 +53,50 @@ func (d *Daemon) reconcile(disks []*disk.Disk) []error {
 		failures = append(failures, fmt.Errorf("disk %s: %w", k.Name(), errSlowStore))
 	}
 	return slices.Concat(d.eachDisk(others, func(k *disk.Disk) error { return turn.Do(k.Reconcile) }, storeWait), failures)
+}
+
+// closingDisks are those that have left the configuration, and whose stores are still open.
+type closingDisks struct {
+	mu sync.Mutex
+	// overdue is true for those that their reload has given up waiting for.
+	overdue map[*disk.Disk]bool
+}
+
+func (c *closingDisks) add(disks []*disk.Disk) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.overdue == nil {
+		c.overdue = map[*disk.Disk]bool{}
+	}
+	for _, k := range disks {
+		c.overdue[k] = false
+	}
+}
+
+func (c *closingDisks) remove(k *disk.Disk) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.overdue, k)
+}
+
+func (c *closingDisks) markOverdue() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for k := range c.overdue {
+		c.overdue[k] = true
+	}
+}
+
+func (c *closingDisks) problems() (problems []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for k, overdue := range c.overdue {
+		if overdue {
+			problems = append(problems, fmt.Sprintf("disk %s was removed, but its store has not closed: srptd still locks it, and writes to it may yet land; check the storage", k.Name()))
+		}
+	}
+	slices.Sort(problems)
+	return problems
 }
 
 // allowThreads lifts Go's limit of 10,000 threads, past which it ends the program. Each hung

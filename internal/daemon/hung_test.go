@@ -106,3 +106,28 @@ func TestTwoHundredHungStoresHoldUpNothingElse(t *testing.T) {
 	r.await("the reloads to reach the disks", func() bool { return r.disk("hung0").Size == 2<<20 && r.disk("hung199").Size == 2<<20 })
 	r.await("the problems to clear", func() bool { return r.problems() == "" })
 }
+
+func TestRemovedDiskThatStillHangsIsAProblem(t *testing.T) {
+	healthy := diskTable("a", small)
+	r := newRig(t, healthy+diskTable("hung", small)+hostTable("h1", "192.0.2.11", "0 = 'a', 1 = 'hung'"))
+	var armed atomic.Bool
+	healed := make(chan struct{})
+	heal := sync.OnceFunc(func() { close(healed) })
+	defer heal()
+	r.options = func(opts *daemon.Options) {
+		opts.Wrap = func(_ config.Disk, store backing.Store) backing.Store {
+			return &hangingStore{Wrapper: backing.Wrapper{Store: store}, inWrites: true, armed: &armed, healed: healed}
+		}
+	}
+	h := r.start().login(11)
+	h.attentions(1)
+	armed.Store(true)
+	_, err := h.Start(r.ctx, initiator.Write16(1, 0, 1, 512), make([]byte, 512))
+	r.must(err)
+	r.await("status to name the hung disk", func() bool { return strings.Contains(r.problems(), "has not answered") })
+	_, err = r.reload(healthy + hostTable("h1", "192.0.2.11", "0 = 'a'"))
+	r.must(err)
+	r.mentions(r.problems(), "disk hung was removed, but its store has not closed")
+	heal()
+	r.await("the problem to clear", func() bool { return r.problems() == "" })
+}

@@ -160,14 +160,17 @@ func (d *Daemon) retire(gone []*disk.Disk, drained <-chan struct{}) (warnings []
 		wait = briefWait // The operator has waited long enough.
 	}
 	d.removed.Add(len(gone))
+	d.closing.add(gone)
 	failures := d.eachDisk(gone, func(k *disk.Disk) error {
 		defer d.removed.Done()
+		defer d.closing.remove(k)
 		err := k.Retire()
 		if err != nil {
 			d.log.WithField("reason", err.Error()).Error("a removed disk did not close cleanly")
 		}
 		return err
 	}, wait)
+	d.closing.markOverdue()
 	return append(warnings, listOf(failures, error.Error)...)
 }
 

@@ -93,6 +93,7 @@ func (d *Daemon) problems(status *admin.Status, channels []srp.ChannelStatus) []
 			problems = append(problems, fmt.Sprintf("disk %s: %s", k.Name, k.Problem))
 		}
 	}
+	problems = append(problems, d.closing.problems()...)
 	for _, clash := range d.ledger.Withheld(listOf(channels, func(c srp.ChannelStatus) srp.Peer { return c.Peer })) {
 		problems = append(problems, clash.Withheld())
 	}

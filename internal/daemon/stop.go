@@ -55,6 +55,9 @@ func (d *Daemon) stop(ctx context.Context, timeout time.Duration) error {
 		return errors.Join(err, stateErr)
 	case <-ctx.Done():
 		late := fmt.Errorf("a store or adapter has not finished its work after %s; stopping without it", timeout)
+		for _, problem := range d.closing.problems() {
+			late = errors.Join(late, errors.New(problem))
+		}
 		return errors.Join(err, late, d.saveLedger(patience))
 	}
 }
