@@ -89,7 +89,7 @@ func (m *Machine) checkHoldersWillFlush(ctx context.Context, d device) error {
 		return fmt.Errorf("the disk has a write cache that %s would not learn of, so a power cut could lose flushed writes; %s", m.shown(others[0]), cacheAdvice)
 	}
 	// A trial, since the kernel cannot be made to forget the cache if the reload that counts fails.
-	if err := m.multipathd(ctx, "reload", "map", m.mapName(multipath)); err != nil {
+	if err := m.insist(ctx, nil, "reload", "map", m.mapName(multipath)); err != nil {
 		return fmt.Errorf("%s must be reloaded to learn of the disk's write cache; run `srptd rescan` once that works: %w", m.shown(multipath), err)
 	}
 	return nil

@@ -104,7 +104,12 @@ func TestAGrownDiskRevealsNoCacheThatAHolderWouldMiss(t *testing.T) {
 			for _, files := range append([]map[string]string{volume, {sd + "size": "1024"}}, c.files...) {
 				h.put(h.blockDir(""), files)
 			}
+			busy := true // at first, as while udev looks at the map
 			h.multipathd = func(_ context.Context, args ...string) error {
+				if busy {
+					busy = false
+					return errors.New("fail")
+				}
 				if c.noDaemon || !slices.Equal(args, []string{"reload", "map", "big"}) {
 					return errors.New("no multipathd")
 				}

@@ -145,12 +145,13 @@ func (m *Machine) removeMap(ctx context.Context, b block) error {
 
 // insist gives multipathd a command until sysfs shows it done. Its reply does not tell: it
 // refuses while udev looks at a map, and a busy one finishes after its client has timed out.
+// For a command that leaves no trace, done is nil and only a good reply counts.
 func (m *Machine) insist(ctx context.Context, done func() bool, args ...string) error {
 	const tries = 10
 	var err error
 	for range tries {
 		err = m.multipathd(ctx, args...)
-		if done() {
+		if done == nil && err == nil || done != nil && done() {
 			return nil
 		}
 		if err := pause(ctx, time.Second/2); err != nil {
