@@ -122,7 +122,7 @@ func TestRemovedDiskThatStillHangsIsAProblem(t *testing.T) {
 	h := r.start().login(11)
 	h.attentions(1)
 	armed.Store(true)
-	_, err := h.Start(r.ctx, initiator.Write16(1, 0, 1, 512), make([]byte, 512))
+	_, err := h.Start(r.ctx, initiator.Write16(initiator.LUN(1), 0, 1, 512), make([]byte, 512))
 	r.must(err)
 	r.await("status to name the hung disk", func() bool { return strings.Contains(r.problems(), "has not answered") })
 	_, err = r.reload(healthy + hostTable("h1", "192.0.2.11", "0 = 'a'"))
