@@ -101,7 +101,7 @@ func (x *target) whileHung(t *testing.T, stop hang, provoke func(*round)) {
 	if !finished {
 		t.FailNow()
 	}
-	t.Logf("%d of %d commands hung; the longest wait was %v", hung, len(r.commands), x.healthy.worst)
+	t.Logf("%d of %d commands hung; the host was held for at most %v; its longest wait was %v", hung, len(r.commands), x.healthy.held.Round(100*time.Microsecond), x.healthy.worst)
 }
 
 // send starts commands, and has the healthy host follow them with a write and a read.

@@ -84,7 +84,8 @@ type target struct {
 func (l layout) serve(t *testing.T, m mode) *target {
 	x := &target{layout: l, daemon: lab.NewSrptd(t)}
 	x.configure(t)
-	x.daemon.Wrapper, x.daemon.Env = unitCapabilities(t), m.env
+	// Real hosts and adapters have processors of their own. Here they share one with the daemon, and so go first.
+	x.daemon.Wrapper, x.daemon.Env = append([]string{"nice", "-n", "10"}, unitCapabilities(t)...), m.env
 	x.watchdog = rig.Watch(t, x.daemon, watchdogPeriod)
 	if m.noAsync {
 		lab.Set(t, lab.RingSwitch, "2")
@@ -94,7 +95,7 @@ func (l layout) serve(t *testing.T, m mode) *target {
 	lab.Eventually(t, "every disk to be online", func() bool {
 		return strings.Count(x.daemon.Stderr(), "disk online") >= len(l.disks) || !x.daemon.Running()
 	})
-	x.healthy = newHealthyHost(t, x.daemon.Login(t))
+	x.healthy = newHealthyHost(t, x.daemon.Login(t), x.daemon.PID())
 	if m.noAsync && (x.daemon.HasRing(t) || lab.Read(t, "/proc/sys/fs/aio-nr") != "0") {
 		t.Fatal("srptd has io_uring or Linux AIO, which were to be forbidden")
 	}
