@@ -25,6 +25,9 @@ const (
 // open returns a store that is closed when the test ends.
 func open(tb testing.TB, path string, opts backing.Options) backing.Store {
 	tb.Helper()
+	if opts.Direct == backing.DirectOn {
+		skipIfEmulated(tb)
+	}
 	s, err := backing.Open(path, opts)
 	must(tb, err)
 	tb.Cleanup(func() { _ = s.Close() })

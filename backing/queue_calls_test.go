@@ -3,7 +3,6 @@ package backing_test
 import (
 	"bytes"
 	"math/rand/v2"
-	"os"
 	"runtime"
 	"sync/atomic"
 	"syscall"
@@ -143,9 +142,6 @@ func TestCallsThatSleepGoToWorkersAndBack(t *testing.T) {
 }
 
 func TestDirectTransfersUseAIO(t *testing.T) {
-	if _, _, errno := syscall.Syscall(syscall.SYS_IO_SETUP, 1, 0, 0); errno == syscall.ENOSYS && os.Getenv("TEST_EMULATOR") != "" {
-		t.Skip("the emulator lacks Linux AIO")
-	}
 	s, d := open(t, image(t, diskDir(t), mib), backing.Options{Direct: backing.DirectOn}), driver(t, 1, storeio.Served)
 	got := storeio.Aligned(t, page)
 	must(t, d.Do(s, &backing.Request{Op: backing.OpRead, Data: got}))

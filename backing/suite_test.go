@@ -26,6 +26,13 @@ func diskDir(tb testing.TB) string {
 	return ""
 }
 
+// skipIfEmulated is for tests of direct I/O, whose system calls qemu-user lacks: pwritev2 and Linux AIO.
+func skipIfEmulated(tb testing.TB) {
+	if os.Getenv("TEST_EMULATOR") != "" {
+		tb.Skip("the emulator lacks the calls of direct I/O")
+	}
+}
+
 func memoryDir(tb testing.TB) string { return tempDirIn(tb, "/dev/shm") }
 
 func tempDirIn(tb testing.TB, parent string) string {
@@ -45,6 +52,9 @@ func must(tb testing.TB, err error) {
 
 func files(dir func(testing.TB) string, direct backing.DirectMode) func(*testing.T, int64) backing.Store {
 	return func(t *testing.T, size int64) backing.Store {
+		if direct == backing.DirectOn {
+			skipIfEmulated(t)
+		}
 		s, err := backing.Open(filepath.Join(dir(t), "disk"), backing.Options{CreateSize: size, Direct: direct})
 		must(t, err)
 		return s
