@@ -26,7 +26,8 @@ func TestAnUnchangedDiskIsNotRevalidated(t *testing.T) {
 	}
 	_, err := h.Attend(t.Context(), "1:0:0:0")
 	h.must(err)
-	if h.rescanned(); slices.Contains(h.writes, "rescan=1") {
+	h.rescanned()
+	if slices.Contains(h.writes, "rescan=1") {
 		t.Errorf("wrote %q", h.writes)
 	}
 }
@@ -57,7 +58,8 @@ func TestWriteProtectionIsFollowed(t *testing.T) {
 	h.put(h.blockDir("sd1a"), map[string]string{"ro": "1"})
 	h.rescanned()
 	h.writes = nil
-	if h.rescanned(); slices.Contains(h.writes, "rescan=1") {
+	h.rescanned()
+	if slices.Contains(h.writes, "rescan=1") {
 		t.Errorf("wrote %q", h.writes)
 	}
 }
@@ -152,7 +154,8 @@ func TestOurCommandsWaitAsLongAsTheDevicesOwn(t *testing.T) {
 			got = timeout
 			return h.answer(path, cdb, size, timeout)
 		}
-		if h.rescanned(); got != want {
+		h.rescanned()
+		if got != want {
 			t.Errorf("on a device with %s s, a command had %v", own, got)
 		}
 	}
