@@ -34,7 +34,8 @@ func prepare() error {
 	write := func(path, text string) error { return os.WriteFile(path, []byte(text), 0) }
 	return errors.Join(
 		write("/proc/sys/kernel/hung_task_timeout_secs", "0"),
-		write("/proc/sys/vm/dirty_writeback_centisecs", "0"), // A flush must find work to do.
+		// A flush must find work to do. With 0, the kernel would look at a device as soon as it is dirty.
+		write("/proc/sys/vm/dirty_writeback_centisecs", "8640000"),
 		unix.Mount("none", "/sys/fs/cgroup", "cgroup2", 0, ""),
 		write("/sys/fs/cgroup/cgroup.subtree_control", "+io +memory"),
 		os.Mkdir(cgroup, 0o755),
