@@ -154,7 +154,11 @@ func (h host) look() map[string]string {
 	for lun, name := range h.disks {
 		disk := h.session.Disk(h, lun)
 		for _, file := range []string{"inquiry", "vpd_pg80", "vpd_pg83"} {
-			seen[name+": "+file] = fmt.Sprintf("%q", disk.Attribute(h, "device/"+file))
+			value := []byte(disk.Attribute(h, "device/"+file))
+			if file == "inquiry" {
+				clear(value[36:56]) // These bytes are the vendor's own, and no part of a disk's identity.
+			}
+			seen[name+": "+file] = fmt.Sprintf("%q", value)
 		}
 		ready, _ := lab.Try(h, "sg_turs", disk.Generic)
 		seen[name+": readiness"] = strings.ReplaceAll(ready, disk.Generic, "")
