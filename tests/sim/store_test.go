@@ -82,7 +82,8 @@ func (w *world) owner(d *disk, r *backing.Request) *change {
 		}
 		w.split(author, where)
 		for _, own := range author.changes {
-			if own.extent == where && (own.landed == 0 || c == nil) {
+			// A copy may bring an aborted write's first piece to where its second would have gone.
+			if own.extent == where && (own.landed == 0 && author.aborted == 0 || c == nil) {
 				c = own
 			}
 		}
