@@ -31,6 +31,8 @@ type barrier struct {
 	ordering bool
 	// awaits says how far a matching task must get. If it is nil, none is awaited.
 	awaits func(*Task, *barrier) milestone
+	// unhurried says that a busy lane may look for those tasks later. Their stamps still tell them apart then.
+	unhurried bool
 	// abort makes the matching tasks end early.
 	abort bool
 	// visit, if set, runs on each lane.
@@ -205,18 +207,10 @@ func without(list []*barrier, b *barrier) []*barrier {
 	return slices.DeleteFunc(list, func(other *barrier) bool { return other == b })
 }
 
-// manyTasks is the number above which a lane goes back to its hosts after each barrier. A barrier
-// looks at every task, hung disks pile tasks up, and a reload raises a barrier for each disk.
-const manyTasks = 512
-
 // apply gives b its place among the lane's tasks.
 func (l *Lane) apply(b *barrier) {
-	var owner *Task
-	if b.home == l && !b.released {
-		owner = b.owner
-	}
 	if b.holdsAt != noCheckpoint {
-		if owner != nil && owner.stamp[b.holdsAt] == notArrived {
+		if owner := l.ownerOf(b); owner != nil && owner.stamp[b.holdsAt] == notArrived {
 			owner.stamp[b.holdsAt] = l.seen
 		}
 		l.putUp(b)
@@ -226,9 +220,39 @@ func (l *Lane) apply(b *barrier) {
 		b.laneDone()
 		return
 	}
-	if len(l.tasks) > manyTasks {
-		l.mail.Pause()
+	if b.unhurried && len(l.tasks) > manyTasks {
+		l.unsurveyed = append(l.unsurveyed, b)
+		return
 	}
+	l.survey(b)
+}
+
+// manyTasks is the number above which a lane surveys for one unhurried barrier in each step. A survey
+// looks at every task, hung disks pile tasks up, and a reload raises a barrier for each disk.
+const manyTasks = 512
+
+// surveyNext reports whether a survey had been put off.
+func (l *Lane) surveyNext() bool {
+	if len(l.unsurveyed) == 0 {
+		return false
+	}
+	b := l.unsurveyed[0]
+	l.unsurveyed = slices.Delete(l.unsurveyed, 0, 1)
+	l.survey(b)
+	return true
+}
+
+// ownerOf returns the task that raised b, if that is still one of this lane's.
+func (l *Lane) ownerOf(b *barrier) *Task {
+	if b.home != l || b.released {
+		return nil
+	}
+	return b.owner
+}
+
+// survey awaits or aborts the lane's tasks that match b.
+func (l *Lane) survey(b *barrier) {
+	owner := l.ownerOf(b)
 	wait := &laneWait{barrier: b, tasks: 1} // The 1 is this loop, so that the wait cannot end before it does.
 	for _, t := range l.tasks {
 		if t == owner || !b.matches(t) {

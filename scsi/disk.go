@@ -170,7 +170,7 @@ func (d *Disk) Configure(cfg DiskConfig, done func()) error {
 		// Hosts that learn of the change send no more flushes.
 		drained = func() { d.flushAlone(now.Store, save) }
 	}
-	d.server.raise(&barrier{matches: d.usedBy, awaits: d.awaitStore, drained: drained})
+	d.server.raise(&barrier{matches: d.usedBy, awaits: d.awaitStore, unhurried: true, drained: drained})
 	return nil
 }
 

@@ -9,7 +9,7 @@ import (
 // flushAlone flushes the store on behalf of no command. A failure goes to OnError.
 //
 // It cannot use a lane's queue, since there may be no lane and any may close meanwhile.
-// So it makes a queue of its own, which has no ring and therefore needs no closing.
+// So it makes a queue of its own, which has no descriptor and therefore needs no closing.
 // Whichever goroutine wakes that queue polls it, one at a time.
 func (d *Disk) flushAlone(store backing.Store, done func()) {
 	r := &backing.Request{Op: backing.OpFlush}

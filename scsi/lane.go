@@ -40,6 +40,8 @@ type Lane struct {
 	stands map[place]*stand // where barriers stand
 	seen   barrierSeq       // the last barrier applied here
 
+	unsurveyed []*barrier // applied, but their tasks are still to be found
+
 	awaitingEnds int // counts the barriers and tasks that cannot go on until some task has ended
 
 	flows  map[*attachment]*flow
@@ -90,6 +92,7 @@ func (l *Lane) Serve(loop func()) { l.stores.Serve(loop) }
 func (l *Lane) Step() bool {
 	l.clockFresh = false
 	worked := l.mail.Run()
+	worked = l.surveyNext() || worked
 	// Tasks that yield again wait for the next Step, so a long command cannot starve the rest.
 	for n := l.ready.Len(); n > 0 && !l.ready.Empty(); n-- {
 		l.ready.Pop().run()
@@ -118,7 +121,7 @@ func (l *Lane) Close() {
 	s.mu.Lock()
 	s.lanes = slices.DeleteFunc(s.lanes, func(other *Lane) bool { return other == l })
 	s.mu.Unlock()
-	for l.mail.Run() {
+	for l.mail.Run() || l.surveyNext() {
 		continue
 	}
 	l.stores.Close()

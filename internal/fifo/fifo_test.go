@@ -121,18 +121,3 @@ func TestCallsPostedByACallWaitForTheNextRun(t *testing.T) {
 		t.Errorf("calls %v after %d wake-ups", order, wakes)
 	}
 }
-
-func TestPausedCallsKeepTheirOrder(t *testing.T) {
-	calls, order := Calls{Wake: func() {}}, ""
-	calls.Post(func() { order += "a"; calls.Pause() })
-	calls.Post(func() { order += "b" })
-	for calls.Run() {
-		if order == "a" {
-			calls.Post(func() { order += "c" })
-		}
-		order += " "
-	}
-	if order != "a b c " {
-		t.Errorf("the runs were %q", order)
-	}
-}

@@ -45,8 +45,6 @@ type Calls struct {
 	Wake func()
 
 	mailbox Mailbox[call]
-	taken   Queue[call] // the loop's own: those that it has still to call
-	paused  bool
 }
 
 type call struct {
@@ -63,17 +61,12 @@ func (c *Calls) Post(f func()) {
 
 // Run makes the calls that wait, and reports whether there were any. What they
 // post waits for the next Run.
-func (c *Calls) Run() bool { return (c.mailbox.pending.Load() || !c.taken.Empty()) && c.runAll() }
-
-// Pause, within a call, leaves the calls after it to the next Run.
-func (c *Calls) Pause() { c.paused = true }
+func (c *Calls) Run() bool { return c.mailbox.pending.Load() && c.runAll() }
 
 func (c *Calls) runAll() bool {
-	if c.taken.Empty() {
-		c.taken = c.mailbox.Take()
-	}
-	for c.paused = false; !c.paused && !c.taken.Empty(); {
-		c.taken.Pop().f()
+	calls := c.mailbox.Take()
+	for !calls.Empty() {
+		calls.Pop().f()
 	}
 	return true
 }
