@@ -46,8 +46,8 @@ func (s *Session) Manage(function Function, lun LUN, tag Tag, done func(Response
 		s.resetDisk(u.disk, answer)
 		return
 	default: // With a task set for each nexus, clearing it is aborting it.
-		// A task from before the LUN was taken away and given back has another attachment.
-		b.matches = func(t *Task) bool { return t.addresses(u.attachment) || t.session.nexus == s.nexus && t.LUN == lun }
+		// A task from before the LUN or the host was taken away and given back has another attachment.
+		b.matches = func(t *Task) bool { return t.addresses(u.attachment) || t.session.nexus.id == s.nexus.id && t.LUN == lun }
 	}
 	l.server.raise(b)
 }
