@@ -47,7 +47,9 @@ func (s *Session) Manage(function Function, lun LUN, tag Tag, done func(Response
 		return
 	default: // With a task set for each nexus, clearing it is aborting it.
 		// A task from before the LUN or the host was taken away and given back has another attachment.
-		b.matches = func(t *Task) bool { return t.addresses(u.attachment) || t.session.nexus.id == s.nexus.id && t.LUN == lun }
+		b.matches = func(t *Task) bool {
+			return t.addresses(u.attachment) || t.session.nexus.id == s.nexus.id && t.LUN == lun
+		}
 	}
 	l.server.raise(b)
 }
