@@ -493,3 +493,19 @@ func TestSilentHostDoesNotHoldThePool(t *testing.T) {
 	}
 	r.wantStatus(scsi.StatusGood, flood(r.a[0].Host.Open(0), 0, false)...)
 }
+
+func TestFunctionsAwaitWritesFromBeforeTheHostWasRemoved(t *testing.T) {
+	for name, function := range everyFunction {
+		t.Run(name, func(t *testing.T) {
+			r := newTwoLanes(t, scsitest.Options{})
+			victim, inStore := r.stuck(r.a[0], writeOf(0, 1))
+			r.a[0].Close()
+			r.a[1].Close()
+			r.a[0].Host.Nexus.Close()
+			m := r.connect("a")[1].Manage(function, 0, victim.Tag)
+			r.wantWaiting("a write of the host's former nexus is in the store", m)
+			inStore.Release()
+			r.wantComplete(m)
+		})
+	}
+}

@@ -46,13 +46,14 @@ func (s *Session) Manage(function Function, lun LUN, tag Tag, done func(Response
 		s.resetDisk(u.disk, answer)
 		return
 	default: // With a task set for each nexus, clearing it is aborting it.
-		// A task from before the LUN or the host was taken away and given back has another attachment.
-		b.matches = func(t *Task) bool {
-			return t.addresses(u.attachment) || t.session.nexus.id == s.nexus.id && t.LUN == lun
-		}
+		b.matches = func(t *Task) bool { return t.addresses(u.attachment) || s.nexus.sent(t, lun) }
 	}
 	l.server.raise(b)
 }
+
+// sent reports whether the nexus sent t to lun. It goes by names, because a task from before the
+// LUN or the host was taken away and given back has another attachment, or another Nexus.
+func (n *Nexus) sent(t *Task, lun LUN) bool { return t.LUN == lun && t.session.nexus.id == n.id }
 
 // resetDisk holds the disk only until its store is rid of the aborted commands. The answer also waits for
 // the requester's own to end, which may take as long as the host, or the other disk of a copy, takes.
@@ -93,6 +94,6 @@ func (s *Session) abortTag(lun LUN, tag Tag) func(*Task) bool {
 		if found {
 			return t.session == s && t.Tag == tag
 		}
-		return t.session.nexus == s.nexus && t.Tag == tag && t.LUN == lun
+		return t.Tag == tag && s.nexus.sent(t, lun)
 	}
 }
