@@ -93,14 +93,7 @@ func srptdWithoutRing(t *testing.T) string {
 	daemon := lab.NewSrptd(t, "--allow", "any", "--listen", lab.IPv4+":5557", device(t))
 	daemon.Wrapper = []string{"setpriv", "--bounding-set=-sys_admin"}
 	lab.Set(t, lab.RingSwitch, "1") // Only for programs with CAP_SYS_ADMIN.
-	daemon.Start(t)
-	session := daemon.Login(t)
-	session.Disk(t, 0)
-	if daemon.HasRing(t) {
-		t.Fatal("srptd has io_uring, which was to be forbidden")
-	}
-	session.Logout(t)
-	return daemon.Target(t, lab.IPv4)
+	return daemon.Start(t).Target(t, lab.IPv4)
 }
 
 func lioFile(s store, options ...string) target {

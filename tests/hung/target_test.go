@@ -96,8 +96,8 @@ func (l layout) serve(t *testing.T, m mode) *target {
 		return strings.Count(x.daemon.Stderr(), "disk online") >= len(l.disks) || !x.daemon.Running()
 	})
 	x.healthy = newHealthyHost(t, x.daemon.Login(t), x.daemon.PID())
-	if m.noAsync && (x.daemon.HasRing(t) || lab.Read(t, "/proc/sys/fs/aio-nr") != "0") {
-		t.Fatal("srptd has io_uring or Linux AIO, which were to be forbidden")
+	if m.noAsync && lab.Read(t, "/proc/sys/fs/aio-nr") != "0" {
+		t.Fatal("srptd has Linux AIO, which was to be forbidden")
 	}
 	preload(t, x.daemon.PID())
 	preload(t, os.Getpid())

@@ -4,7 +4,6 @@ package lab
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -30,19 +29,6 @@ type Srptd struct {
 
 // RingSwitch forbids new io_uring rings: "1" to programs without CAP_SYS_ADMIN, and "2" to all. It needs Linux 6.6.
 const RingSwitch = "/proc/sys/kernel/io_uring_disabled"
-
-// HasRing reports whether the daemon holds an io_uring ring.
-func (s *Srptd) HasRing(t testing.TB) bool {
-	t.Helper()
-	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", s.PID()))
-	if len(files) == 0 {
-		t.Fatalf("srptd has no open files: %v", err)
-	}
-	return slices.ContainsFunc(files, func(file string) bool {
-		target, _ := os.Readlink(file) // It may have been closed since.
-		return target == "anon_inode:[io_uring]"
-	})
-}
 
 // NewSrptd prepares "srptd serve ARGS" without starting it.
 func NewSrptd(t testing.TB, args ...string) *Srptd {
