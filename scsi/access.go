@@ -71,6 +71,9 @@ func (t *Task) recheck() {
 // changed it repeats the checks of admission, so that nothing reaches a store under rules
 // that a barrier has already replaced.
 func (t *Task) lapsed(e *extent) bool {
+	if t.barred(e.needs) {
+		return true
+	}
 	now := e.unit.disk.state.Load()
 	if e.unit.isRevoked() || now != e.state && !now.continues(e.state) {
 		t.finish(StatusTaskAborted)

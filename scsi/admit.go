@@ -3,15 +3,20 @@ package scsi
 import "github.com/srptd/srptd/scsi/internal/sense"
 
 // need is a set of conditions that must hold for a command to run.
-type need uint16
+type need uint32
 
 const (
 	// needUnit refuses a LUN that is not mapped.
 	needUnit need = 1 << iota
 	// needNoAttention reports a pending unit attention instead of running the command.
 	needNoAttention
-	// needMedium refuses a disk without a store.
+	// needAvailable refuses a port that is unavailable, and needActive any that is not active.
+	needAvailable
+	needActive
+	// needMedium refuses a disk without a store, and a port that is not active.
 	needMedium
+	// needDescribed refuses a disk with neither a store nor an Appearance.
+	needDescribed
 	// needWrite refuses a disk or mapping that is read-only.
 	needWrite
 	// needThin refuses a disk that cannot unmap.
@@ -20,7 +25,7 @@ const (
 	needLock
 	// needCompare refuses a disk that cannot compare and write a block atomically.
 	needCompare
-	// needShared refuses a disk whose reservations and shared modes are not known.
+	// needShared refuses a disk whose reservations and shared modes are not known, and a port in transition.
 	needShared
 	// tellsCache marks the command from which hosts learn of the write cache.
 	tellsCache
@@ -34,7 +39,8 @@ const (
 	classRead
 	classWrite
 
-	needsDevice = needUnit | needNoAttention
+	needsDevice = needUnit | needNoAttention | needAvailable
+	needsSize   = needsDevice | needDescribed | tellsCapacity
 	needsReady  = needsDevice | needMedium
 	needsRead   = needsReady | classRead
 	needsWrite  = needsReady | needWrite | classWrite
@@ -79,12 +85,14 @@ func (t *Task) admit() {
 // refused ends the task, and returns true, unless the disk as u's nexus sees it meets needs.
 func (t *Task) refused(u *unit, state *diskState, needs need) bool {
 	switch {
+	case t.barred(needs):
 	case state.shared.Reserved() && needs&u.conflictsUnder(state.shared) != 0:
 		if needs&tellsCache != 0 {
 			u.cache.set(cacheDenied)
 		}
 		t.finish(StatusReservationConflict)
-	case needs&needMedium != 0 && state.Store == nil, needs&needShared != 0 && state.ReservationsUnknown:
+	case needs&needMedium != 0 && state.Store == nil, needs&needDescribed != 0 && !state.described(),
+		needs&needShared != 0 && state.ReservationsUnknown:
 		if needs&tellsCapacity != 0 {
 			u.owe(1<<attentionCapacity | 1<<attentionInquiry)
 		}

@@ -18,6 +18,7 @@ const (
 	attentionReleased
 	attentionPreempted
 	attentionBecameReady
+	attentionAccess
 	attentionCapacity
 	attentionModes
 	attentionModesSelected // by another nexus
@@ -33,6 +34,7 @@ var attentionSense = [...]sense.Code{
 	attentionReleased:      sense.ReservationsReleased,
 	attentionPreempted:     sense.RegistrationsPreempted,
 	attentionBecameReady:   sense.BecameReady,
+	attentionAccess:        sense.AccessChanged,
 	attentionCapacity:      sense.CapacityChanged,
 	attentionModes:         sense.ModesChanged,
 	attentionModesSelected: sense.ModesChanged,
@@ -53,7 +55,8 @@ const (
 
 	// supersededByReset is what a host must find out anew after a reset anyway (SAM-5 5.14).
 	// Reservations and the LUN map outlast a reset, so news of them stays. So does
-	// INQUIRY DATA HAS CHANGED, on which alone Linux rescans a disk.
+	// INQUIRY DATA HAS CHANGED, on which alone Linux rescans a disk, and the news of
+	// access states, for which it does not ask after a LOGICAL UNIT RESET.
 	supersededByReset attentionSet = 1<<attentionNexusLoss | 1<<attentionBecameReady | 1<<attentionCapacity |
 		1<<attentionModes | 1<<attentionModesSelected
 )
@@ -103,11 +106,11 @@ func (u *unit) takeAttention(among attentionSet) sense.Code {
 	return u.nexus.pending.take(among)
 }
 
-// owe raises attentions once the disk has a store. It is for a nexus that has asked
-// about the store while there was none, and would otherwise keep the answer.
+// owe raises attentions once the disk is described. It is for a nexus that has asked
+// about the store and got no answer, and would otherwise keep the answer.
 func (at *attachment) owe(set attentionSet) {
 	at.owed.Or(uint32(set))
-	if at.disk.state.Load().Store != nil { // Configure may have looked too early.
+	if at.disk.state.Load().described() { // Configure may have looked too early.
 		at.raiseOwed()
 	}
 }
@@ -115,19 +118,22 @@ func (at *attachment) owe(set attentionSet) {
 func (at *attachment) raiseOwed() { at.pending.bits.Or(at.owed.Swap(0)) }
 
 // changesSince returns the attentions that tell hosts of a new configuration. A store
-// is compared with the last before it, however long the disk had none between them.
+// is compared with the last before it, however long the disk had none between them. An
+// Appearance counts as a store.
 func (s *diskState) changesSince(old *diskState) (changes []attention) {
-	hasStore, everHadStore := s.Store != nil, old.lastStore.capacity.blocks != 0
-	if old.shared.store != s.shared.store && (len(old.shared.Registrations) != 0 || old.shared.Reserver != nil) {
+	hasStore, everHadStore := s.described(), old.lastStore.capacity.blocks != 0
+	// A disk that changes places with its standby finds the same reservations in another store.
+	replaced, switches := old.shared.store != s.shared.store, s.Appearance != nil || old.Appearance != nil
+	if replaced && (len(old.shared.Registrations) != 0 || old.shared.Reserver != nil) && !(switches && s.shared.HeldAs(&old.shared.State)) {
 		changes = append(changes, attentionPowerOn)
 	}
-	if hasStore && old.Store == nil {
+	if s.Store != nil && !old.described() {
 		changes = append(changes, attentionBecameReady)
 	}
 	if hasStore && s.capacity != old.lastStore.capacity {
 		changes = append(changes, attentionCapacity)
 	}
-	if s.ReadOnly != old.ReadOnly || s.Writeback != old.Writeback {
+	if s.ReadOnly != old.ReadOnly || s.Writeback != old.Writeback || replaced && switches && s.shared.Modes != old.shared.Modes {
 		changes = append(changes, attentionModes)
 	}
 	if s.Identity.known() && !s.Identity.equal(old.Identity) || hasStore && everHadStore && s.traits != old.lastStore.traits {
@@ -145,7 +151,7 @@ func (d *Disk) tellHosts(old, now *diskState) {
 		for _, which := range changes {
 			at.pending.raise(which)
 		}
-		if now.Store != nil {
+		if now.described() {
 			at.raiseOwed()
 		}
 	}

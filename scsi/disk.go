@@ -17,6 +17,9 @@ type DiskConfig struct {
 	Identity Identity
 	// Store holds the data. While it is nil the disk answers NOT READY.
 	Store backing.Store
+	// Appearance, while Store is nil, is how the disk looks. It then takes the place of the
+	// fields that it has too. Only commands that need the disk's blocks answer NOT READY.
+	Appearance *Appearance
 	// Expected says that a missing Store should appear without the operator's help.
 	Expected bool
 	// BlockSize is 512 or 4096, and no less than the store's logical block.
@@ -82,7 +85,7 @@ type diskState struct {
 	capacity
 	traits
 	shared *sharedState
-	// lastStore is about Store or, while that is nil, the one before it.
+	// lastStore is about Store or Appearance or, while there is neither, the one before.
 	lastStore struct {
 		capacity capacity
 		traits   traits
@@ -110,6 +113,10 @@ func (s *Server) NewDisk(name string, cfg DiskConfig) (*Disk, error) {
 
 // Validate reports why NewDisk and Configure would refuse c.
 func (c DiskConfig) Validate() error {
+	c, info := c.shown()
+	if err := c.Appearance.checkVersion(); err != nil {
+		return err
+	}
 	if c.BlockSize != 512 && c.BlockSize != 4096 {
 		return fmt.Errorf("block size %d is neither 512 nor 4096", c.BlockSize)
 	}
@@ -120,10 +127,9 @@ func (c DiskConfig) Validate() error {
 		!slices.Contains([]int{0, 8, 16}, len(id.NAA)) || !slices.Contains([]int{0, 8, 12, 16}, len(id.EUI64)) {
 		return fmt.Errorf("a part of the identity with serial %q has a length that SCSI cannot carry", id.Serial)
 	}
-	if c.Store == nil {
+	if !c.described() {
 		return nil
 	}
-	info := c.Store.Info()
 	if info.LogicalBlock > c.BlockSize {
 		return fmt.Errorf("the store has %d-byte blocks and cannot serve %d-byte ones", info.LogicalBlock, c.BlockSize)
 	}
@@ -134,13 +140,11 @@ func (c DiskConfig) Validate() error {
 }
 
 func (s *diskState) configure(cfg DiskConfig) {
-	s.DiskConfig, s.info, s.lendable = cfg, backing.Info{}, lendableOf(cfg.Store)
-	if cfg.Store != nil {
-		s.info = cfg.Store.Info()
-	}
+	cfg, s.info = cfg.shown()
+	s.DiskConfig, s.lendable = cfg, lendableOf(cfg.Store)
 	s.capacity = capacityOf(cfg, s.info)
 	s.traits = traitsOf(cfg, s.info, s.capacity)
-	if cfg.Store != nil {
+	if cfg.described() {
 		s.lastStore.capacity, s.lastStore.traits, s.lastStore.readOnly = s.capacity, s.traits, s.info.ReadOnly
 	}
 	s.ReadOnly = cfg.ReadOnly || s.lastStore.readOnly

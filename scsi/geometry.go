@@ -57,7 +57,7 @@ func traitsOf(cfg DiskConfig, info backing.Info, c capacity) traits {
 		granularity: 1 << c.physicalShift,
 		unmapUnit:   1,
 		thin:        !cfg.Thick && info.Features.Has(backing.CanDiscard),
-		solidState:  cfg.Store != nil && !info.Rotational,
+		solidState:  cfg.described() && !info.Rotational,
 		maxCompare:  maxCompareOf(info, c),
 	}
 	// A physical block that is larger than hosts are told is still worth writing whole.
@@ -75,7 +75,7 @@ func traitsOf(cfg DiskConfig, info backing.Info, c capacity) traits {
 		return t
 	}
 	t.unmapsToZeros = info.Features.Has(backing.DiscardZeroes)
-	t.unmapUnit = uint32(max(info.DiscardUnit>>c.shift, 1))
+	t.unmapUnit = uint32(min(max(int64(info.DiscardUnit)>>c.shift, 1), math.MaxUint32))
 	if blocks, whole := c.inBlocks(info.DiscardAlignment); whole {
 		t.unmapStart, t.unmapAligned = uint32(blocks)%t.unmapUnit, true
 	}

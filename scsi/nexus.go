@@ -74,6 +74,9 @@ func (s *Server) NewNexus(id NexusID, host string, luns LUNMap) *Nexus {
 	n := &Nexus{server: s, id: id}
 	n.SetHost(host)
 	n.units.Store(&unitTable{})
+	s.mu.Lock()
+	s.nexuses[n] = true
+	s.mu.Unlock()
 	n.remap(luns)
 	n.pending.clear(attentionLUNs)
 	return n
@@ -162,4 +165,9 @@ func (n *Nexus) Lost() {
 }
 
 // Close forgets a nexus whose sessions are all closed.
-func (n *Nexus) Close() { n.SetLUNs(nil, func() {}) }
+func (n *Nexus) Close() {
+	n.SetLUNs(nil, func() {})
+	n.server.mu.Lock()
+	defer n.server.mu.Unlock()
+	delete(n.server.nexuses, n)
+}

@@ -58,8 +58,8 @@ func reserveOut(parse func(*prdata.Out) sense.Data, action func(*reserve.Change,
 
 func (t *Task) sender() prdata.Sender {
 	s := prdata.Sender{Nexus: t.session.nexus.id.key(), CanPersist: t.state.Reservations != nil}
-	for _, port := range t.lane.server.knownPorts() {
-		s.Ports = append(s.Ports, uint16(port))
+	for _, port := range t.lane.server.ports.Load().all() {
+		s.Ports = append(s.Ports, uint16(port.ID))
 	}
 	return s
 }

@@ -13,7 +13,7 @@
 //
 //	Session.Submit  session.go        finds the unit and the flow
 //	order           session.go        applies the task attribute, at the checkpoint beforeAdmit
-//	admit           admit.go          finds the row in table.go; unit attentions, CDB, reservations
+//	admit           admit.go          finds the row in table.go; unit attentions, CDB, port state, reservations
 //	pace            throttle.go       holds it to the host's and the disk's Rate
 //	write           sbc_readwrite.go  checks the range
 //	receive         buffer.go         takes quotas, and gets buffer and data from the Transport
@@ -29,8 +29,10 @@
 package scsi
 
 import (
-	"slices"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/cpu"
 )
 
 // PortID is a relative target port identifier, from 1.
@@ -39,31 +41,22 @@ type PortID uint16
 // Server joins the disks, nexuses and lanes of one SCSI target device. Its
 // methods may be called from any goroutine.
 type Server struct {
+	ports atomic.Pointer[portTable] // replaced under mu
+	_     cpu.CacheLinePad          // keeps mu out of the cache line that every command reads
+
 	mu       sync.Mutex
 	lanes    []*Lane
 	lastSeq  barrierSeq
 	standing map[*barrier]bool // those that hold commands; a new lane starts with them
 	hosts    map[string]*host
-	ports    []PortID // sorted; replaced, never changed in place
+	nexuses  map[*Nexus]bool
 }
 
 // NewServer returns a server with no disks.
-func NewServer() *Server { return &Server{hosts: map[string]*host{}, standing: map[*barrier]bool{}} }
-
-// AddPort makes a target port known before any nexus uses it. Add the ports of
-// other gateways too, for hosts that register on all target ports at once.
-func (s *Server) AddPort(port PortID) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if at, found := slices.BinarySearch(s.ports, port); !found {
-		s.ports = slices.Insert(slices.Clone(s.ports), at, port)
-	}
-}
-
-func (s *Server) knownPorts() []PortID {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.ports
+func NewServer() *Server {
+	s := &Server{hosts: map[string]*host{}, standing: map[*barrier]bool{}, nexuses: map[*Nexus]bool{}}
+	s.ports.Store(&portTable{})
+	return s
 }
 
 // Ping calls done, from any goroutine, once every lane has run; done must not block.

@@ -11,6 +11,9 @@ func requestSense(t *Task) {
 	code := sense.LUNNotSupported
 	if t.unit != nil {
 		code = t.unit.takeAttention(anyAttention)
+		if code == sense.None {
+			code = refusals[t.access()].code
+		}
 		if code == sense.None && t.state.Store == nil {
 			code = t.state.notReady()
 		}
@@ -25,7 +28,11 @@ func sendDiagnostic(t *Task) {
 		t.succeed()
 		return
 	}
+	if t.refused(t.unit, t.state, needMedium) {
+		return
+	}
 	t.aim(t.state.blocks-1, 1)
+	t.extent.needs |= needMedium
 	t.borrow(t.state.BlockSize, func(t *Task) {
 		t.enter(func(t *Task) {
 			t.prepare(backing.OpRead, t.buffer)

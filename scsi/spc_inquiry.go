@@ -22,10 +22,19 @@ func inquire(t *Task) {
 	case t.unit == nil:
 		t.failWith(sense.LUNNotSupported)
 	case !vital:
-		t.reply(inquiry.Standard(false, t.state.Identity.Vendor, t.state.Identity.Model), allocation)
+		t.reply(t.qualified(inquiry.Standard(false, t.state.Identity.Vendor, t.state.Identity.Model)), allocation)
 	default:
 		vitalProductData(t, code, allocation)
 	}
+}
+
+// qualified marks a disk's INQUIRY data if its port is unavailable (SPC-4 5.15.2.4.5).
+func (t *Task) qualified(data []byte) []byte {
+	const notConnected = 0x20
+	if t.access() == AccessUnavailable {
+		data[0] |= notConnected
+	}
+	return data
 }
 
 // vpdPage is a page of vital product data other than the list of pages.
@@ -74,16 +83,16 @@ func vitalProductData(t *Task, code inquiry.PageCode, allocation int) {
 		for _, page := range pages {
 			codes = append(codes, byte(page.code))
 		}
-		t.reply(inquiry.Page(false, code, codes), allocation)
+		t.reply(t.qualified(inquiry.Page(false, code, codes)), allocation)
 	case at < 0:
 		t.fail(sense.BadField(2, sense.WholeByte))
 	case pages[at].ofIdentity && !t.state.Identity.known():
 		t.failWith(t.state.notReady())
 	default:
-		if pages[at].ofStore && t.state.Store == nil {
+		if pages[at].ofStore && !t.state.described() {
 			t.unit.owe(1 << attentionInquiry)
 		}
-		t.reply(inquiry.Page(false, code, pages[at].body(t)), allocation)
+		t.reply(t.qualified(inquiry.Page(false, code, pages[at].body(t))), allocation)
 	}
 }
 

@@ -86,7 +86,11 @@ type modeChange struct{ mode.Selection }
 // flush empties the write cache before it is turned off or the disk is protected.
 func (m modeChange) flush(t *Task) {
 	state := t.extent.state
-	if state.Store == nil || !state.caches() || m.Value(mode.WriteCache, true) && !m.Value(mode.WriteProtect, false) {
+	due := state.caches() && (!m.Value(mode.WriteCache, true) || m.Value(mode.WriteProtect, false))
+	if due && t.barred(needActive) { // The cache is on the active machine.
+		return
+	}
+	if !due || state.Store == nil {
 		m.commit(t)
 		return
 	}

@@ -95,24 +95,3 @@ func reportFunctions(t *Task) {
 	data[0], data[3] = abortTask|abortTaskSet|clearTaskSet|unitReset, byte(len(data)-4)
 	t.reply(data, int(be.Uint32(t.CDB[6:])))
 }
-
-// reportPortGroups (SPC-4 6.37) makes each port a group with the port's number, so
-// that gateways agree on groups without knowing of each other. All are active/optimized.
-func reportPortGroups(t *Task) {
-	const plainHeader, extendedHeader, activeOptimized, supportsOptimized = 0, 1, 0x00, 0x01
-	data := []byte{3: 0} // room for the length
-	switch t.CDB[1] >> 5 {
-	case plainHeader:
-	case extendedHeader:
-		data = append(data, extendedHeader<<4, 0, 0, 0)
-	default:
-		t.fail(sense.BadField(1, 7))
-		return
-	}
-	for _, port := range t.lane.server.knownPorts() {
-		data = be.AppendUint16(append(data, activeOptimized, supportsOptimized), uint16(port))
-		data = be.AppendUint32(append(data, 0, 0, 0, 1), uint32(port))
-	}
-	be.PutUint32(data, uint32(len(data)-4))
-	t.reply(data, int(be.Uint32(t.CDB[6:])))
-}

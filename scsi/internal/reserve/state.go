@@ -3,7 +3,10 @@
 // It does no I/O and knows no wire format but that of its own document.
 package reserve
 
-import "slices"
+import (
+	"reflect"
+	"slices"
+)
 
 // MaxRegistrations is the most nexuses that one disk registers.
 const MaxRegistrations = 1024
@@ -106,6 +109,11 @@ func (s *State) HolderKey() Key {
 		return 0
 	}
 	return s.holder().Key
+}
+
+// HeldAs reports whether s has the registrations and reservations of other.
+func (s *State) HeldAs(other *State) bool {
+	return s.Type == other.Type && slices.Equal(s.Registrations, other.Registrations) && reflect.DeepEqual(s.Reserver, other.Reserver)
 }
 
 // Standing is how the reservations treat one nexus.

@@ -16,6 +16,9 @@ const (
 
 	BecomingReady        Code = 0x020401
 	InterventionNeeded   Code = 0x020403
+	PortInTransition     Code = 0x02040a
+	PortInStandby        Code = 0x02040b
+	PortUnavailable      Code = 0x02040c
 	CommunicationFailure Code = 0x020800
 
 	ReadError Code = 0x031100
@@ -49,6 +52,7 @@ const (
 	ReservationsPreempted  Code = 0x062a03
 	ReservationsReleased   Code = 0x062a04
 	RegistrationsPreempted Code = 0x062a05
+	AccessChanged          Code = 0x062a06
 	CapacityChanged        Code = 0x062a09
 	InquiryChanged         Code = 0x063f03
 	LUNsChanged            Code = 0x063f0e
