@@ -104,6 +104,8 @@ type file struct {
 
 	mu     sync.Mutex // orders Refresh, Grow and Close
 	closed bool
+	// disowned says that another process goes on with fd.
+	disowned bool
 }
 
 func newFile(path string, fd int, opts Options) *file {
@@ -247,7 +249,7 @@ func (f *file) Close() error {
 	f.ranges.Close()
 	f.closePaths()
 	var err error
-	if !f.readOnly {
+	if !f.readOnly && !f.disowned {
 		err = f.lastFlush()
 	}
 	if closeErr := f.closeDescriptors(); err == nil {
@@ -257,7 +259,9 @@ func (f *file) Close() error {
 }
 
 func (f *file) closeDescriptors() error {
-	claim.Release(f.fd)
+	if !f.disowned {
+		claim.Release(f.fd)
+	}
 	var sideErr error
 	if f.regular != nil {
 		sideErr = f.regular.CloseSide()

@@ -69,8 +69,13 @@ func Open(path string, opts Options) (Store, error) {
 	if err != nil {
 		return nil, openError(path, err)
 	}
+	return storeOn(fd, path, isBlockDevice(st), opts)
+}
+
+// storeOn returns the store on a locked descriptor, which it closes if it fails.
+func storeOn(fd int, path string, device bool, opts Options) (Store, error) {
 	f := newFile(path, fd, opts)
-	err = f.probe(isBlockDevice(st), opts)
+	err := f.probe(device, opts)
 	if err != nil {
 		err = openError(path, err)
 	} else {

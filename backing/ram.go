@@ -39,8 +39,12 @@ func NewRAM(size int64) (Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("map a RAM disk of %d bytes: %w; give a smaller size", size, err)
 	}
+	return ramStoreOn(memory), nil
+}
+
+func ramStoreOn(memory *ram.Memory) *ramStore {
 	s := &ramStore{memory: memory, info: Info{
-		Size:          size,
+		Size:          memory.Size(),
 		LogicalBlock:  sys.Sector,
 		PhysicalBlock: sys.Sector,
 		DiscardUnit:   os.Getpagesize(),
@@ -50,7 +54,7 @@ func NewRAM(size int64) (Store, error) {
 		r.Err = s.doRange(r)
 		r.queue.Complete(r)
 	})
-	return s, nil
+	return s
 }
 
 func (s *ramStore) Info() Info             { return s.info }

@@ -18,6 +18,7 @@ type pins struct {
 	spans    []span     // sorted by start; replaced, never changed in place
 	dropping int        // calls that are dropping pages, during which nothing can be pinned
 	closed   bool
+	disowned bool // another process goes on with the pages
 }
 
 // Size returns the length in bytes.
@@ -56,6 +57,13 @@ func (m *Memory) Unpin(offset, length int64) {
 	}
 }
 
+// Disown makes Free leave the pages as they are.
+func (m *Memory) Disown() {
+	m.pins.mu.Lock()
+	defer m.pins.mu.Unlock()
+	m.pins.disowned = true
+}
+
 // Free gives the memory back, and pinned pages once they are unpinned. Only Size, Pin
 // and Unpin may be called from then on.
 func (m *Memory) Free() error {
@@ -63,9 +71,10 @@ func (m *Memory) Free() error {
 	p.mu.Lock()
 	p.closed = true
 	p.dropping++
-	pinned := p.spans
+	pinned, disowned := p.spans, p.disowned
 	p.mu.Unlock()
-	if len(pinned) > 0 {
+	_ = unix.Close(m.fd) // The mapping keeps the pages.
+	if len(pinned) > 0 && !disowned {
 		m.dropAround(pinned, span{0, int64(len(m.data))}, func(span) {})
 	}
 	if m.endDropping() {
@@ -106,7 +115,7 @@ func (m *Memory) endDropping() (unpinned bool) {
 // dropAround frees the pages that are not pinned, and calls kept for the others.
 func (m *Memory) dropAround(pinned []span, pages span, kept func(span)) {
 	free := func(s span) {
-		if s.start < s.end && unix.Madvise(m.data[s.start:s.end], unix.MADV_DONTNEED) != nil {
+		if s.start < s.end && unix.Madvise(m.data[s.start:s.end], unix.MADV_REMOVE) != nil {
 			kept(s) // Locked pages cannot be dropped.
 		}
 	}

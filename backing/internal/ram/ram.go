@@ -2,6 +2,7 @@
 package ram
 
 import (
+	"fmt"
 	"math/bits"
 	"os"
 	"sync/atomic"
@@ -11,44 +12,86 @@ import (
 	"github.com/srptd/srptd/backing/internal/sys"
 )
 
-// Memory is a thin array of bytes. It lies outside the Go heap, where untouched
-// pages cost nothing. Any goroutine may use it; ranges must be within it, and not empty.
+// Memory is a thin array of bytes. It lies in a file in memory, where untouched pages
+// cost nothing, and which another process can map. Its layout is therefore fixed.
+// Any goroutine may use it; ranges must be within it, and not empty.
 type Memory struct {
+	fd        int
 	size      int64
 	pageShift int
 	mapping   []byte   // data, then mapped
-	data      []byte   // a page whose bit in mapped is clear reads as zeros
+	data      []byte   // a page whose bit in mapped is clear holds zeros
 	mapped    []uint64 // one bit per page, accessed atomically
 	pins      pins
 }
 
+// layout returns the lengths of the data and of the whole file, for size bytes.
+func layout(size int64) (data, whole int64) {
+	page := os.Getpagesize()
+	data = sys.RoundUp(size, page)
+	return data, data + sys.RoundUp(data/int64(page), 64)/8
+}
+
 // New returns size bytes that read as zeros.
 func New(size int64) (*Memory, error) {
-	page := os.Getpagesize()
-	dataSize := sys.RoundUp(size, page)
-	mapping, err := unix.Mmap(-1, 0, int(dataSize+sys.RoundUp(dataSize/int64(page), 64)/8),
-		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	fd, err := unix.MemfdCreate("srptd-ram", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}
-	// After a fork, copy-on-write could leave an adapter with the child's pages.
-	if err := unix.Madvise(mapping, unix.MADV_DONTFORK); err != nil {
-		_ = unix.Munmap(mapping)
+	_, whole := layout(size)
+	if err := unix.Ftruncate(fd, whole); err != nil {
+		_ = unix.Close(fd)
+		return nil, err
+	}
+	return Map(fd, size)
+}
+
+// Map returns the memory on the Descriptor of one of that size. It closes the descriptor if it fails.
+func Map(fd int, size int64) (*Memory, error) {
+	dataSize, whole := layout(size)
+	mapping, err := mapWhole(fd, whole)
+	if err != nil {
+		_ = unix.Close(fd)
 		return nil, err
 	}
 	// The advice only keeps hosts' data out of core dumps, so a refusal is harmless.
 	_ = unix.Madvise(mapping, unix.MADV_DONTDUMP)
 	return &Memory{
+		fd:        fd,
 		size:      size,
-		pageShift: bits.TrailingZeros(uint(page)),
+		pageShift: bits.TrailingZeros(uint(os.Getpagesize())),
 		mapping:   mapping,
 		data:      mapping[:dataSize],
 		mapped:    sys.Words(mapping[dataSize:]),
 	}, nil
 }
 
-// Read fills data from offset.
-func (m *Memory) Read(offset int64, data []byte) { copy(data, m.data[offset:]) }
+func mapWhole(fd int, length int64) ([]byte, error) {
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return nil, err
+	}
+	if st.Size != length {
+		return nil, fmt.Errorf("its memory has %d bytes in place of %d", st.Size, length)
+	}
+	return unix.Mmap(fd, 0, int(length), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_NORESERVE)
+}
+
+// Descriptor is valid until Free.
+func (m *Memory) Descriptor() int { return m.fd }
+
+// Read fills data from offset. It does not look at holes, which would give them pages.
+func (m *Memory) Read(offset int64, data []byte) {
+	for end := offset + int64(len(data)); offset < end; {
+		mapped, next := m.Extent(offset, end)
+		if mapped {
+			copy(data, m.data[offset:next])
+		} else {
+			clear(data[:next-offset])
+		}
+		offset, data = next, data[next-offset:]
+	}
+}
 
 // Zero fills a range with zeros, and keeps its pages.
 func (m *Memory) Zero(start, end int64) {
