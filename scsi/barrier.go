@@ -25,7 +25,7 @@ type barrier struct {
 	matches func(*Task) bool
 	// holdsAt is where later tasks are held. A barrier that has a checkpoint must be released.
 	holdsAt checkpoint
-	// disk is the one whose tasks it holds, if it has a checkpoint.
+	// disk is the one whose tasks it holds, if it has a checkpoint. A pause has none, and holds all.
 	disk *Disk
 	// ordering marks the barrier of a task attribute, which HEAD OF QUEUE overtakes.
 	ordering bool
@@ -324,6 +324,9 @@ func (t *Task) pass(at checkpoint, next stage) {
 
 // holdAt reports whether the task has to wait at the checkpoint.
 func (t *Task) holdAt(at checkpoint, next stage) bool {
+	if t.holdPaused(at, next) {
+		return true
+	}
 	u := t.unit
 	if at == beforeStore {
 		u = t.extent.unit

@@ -172,7 +172,7 @@ func (d *Disk) Configure(cfg DiskConfig, done func()) error {
 	drained := save
 	if old.caches() && !now.caches() && now.Store != nil && now.Store == old.Store {
 		// Hosts that learn of the change send no more flushes.
-		drained = func() { d.flushAlone(now.Store, save) }
+		drained = func() { d.flushAlone(now.Store, func(error) { save() }) }
 	}
 	d.server.raise(&barrier{matches: d.usedBy, awaits: d.awaitStore, unhurried: true, drained: drained})
 	return nil

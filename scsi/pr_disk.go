@@ -78,10 +78,16 @@ func (d *Disk) ClearReservations(done func(error)) {
 // reset applies a LOGICAL UNIT RESET (SAM-5 6.3.3), on every gateway, once no
 // command is running on this one.
 func (d *Disk) reset(done func(error)) {
-	d.change(cause{resetting: true}, func(c *reserve.Change) error {
+	reset := func(c *reserve.Change) error {
 		c.Reset()
 		return nil
-	}, done)
+	}
+	d.server.gate.enter(func() {
+		d.change(cause{resetting: true}, reset, func(err error) {
+			d.server.gate.leave()
+			done(err)
+		})
+	})
 }
 
 // lose ends the RESERVE of a nexus that is gone. A failure goes to OnError.

@@ -44,6 +44,8 @@ type Server struct {
 	ports atomic.Pointer[portTable] // replaced under mu
 	_     cpu.CacheLinePad          // keeps mu out of the cache line that every command reads
 
+	gate pauseGate
+
 	mu       sync.Mutex
 	lanes    []*Lane
 	lastSeq  barrierSeq
