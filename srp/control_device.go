@@ -62,6 +62,7 @@ func (t *Target) pollers(yield func(*pollerRecord) bool) {
 // closeDevice ends the device's channels, and closes it when they have drained.
 func (t *Target) closeDevice(d *device, how ending) {
 	d.closing = true
+	t.dropWaiting(func(conn Conn) bool { return conn.Request().Device == d.Device })
 	t.dropHeld(deviceClosing, func(c *connection) bool { return c.request.Device == d.Device })
 	t.endAll(how, func(c *connection) bool { return c.pollerRecord.device == d })
 	t.closeIfDrained(d)

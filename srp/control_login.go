@@ -62,16 +62,16 @@ func (t *Target) refuseLogin(c *connection, why *refusal) {
 	c.conn.Close()
 }
 
-// vet decodes the login, and checks all that needs no resources.
-func (t *Target) vet(c *connection) *refusal {
+// identify decodes the login, and notes who it is from.
+func (t *Target) identify(c *connection) (swapped bool, err error) {
 	layout := wire.LayoutRDMACM
 	if c.request.Native {
 		layout = wire.LayoutNative
 	}
-	err := c.login.Decode(c.request.Private, layout)
+	err = c.login.Decode(c.request.Private, layout)
 	// The old I/O class swaps the halves of both port IDs.
 	idExt, iocGUID := t.opts.ID.Halves()
-	swapped := c.login.Target != t.opts.ID && c.login.Target == wire.NewPortID(iocGUID, idExt)
+	swapped = c.login.Target != t.opts.ID && c.login.Target == wire.NewPortID(iocGUID, idExt)
 	extension, guid := c.login.Initiator.Halves()
 	if swapped {
 		guid = extension
@@ -80,6 +80,13 @@ func (t *Target) vet(c *connection) *refusal {
 	if !c.request.Native {
 		c.peer.Source = c.request.Source.Unmap().WithZone("")
 	}
+	return swapped, err
+}
+
+// vet checks all that needs no resources.
+func (t *Target) vet(c *connection) *refusal {
+	swapped, err := t.identify(c)
+	idExt, iocGUID := t.opts.ID.Halves()
 	switch {
 	case !t.peers.of(c.peer, t.policy.LoginRate).logins.AllowN(t.now(), 1):
 		return refuse(CauseRate, wire.RejectNoResources, "more than %d logins a second; see login_rate", t.policy.LoginRate)

@@ -68,11 +68,12 @@ func (t *Target) handle(e Event) {
 	case EventQueueFailed:
 		t.queueFailed(e)
 	case EventConnect:
-		t.loginOrPark(e.Conn)
+		t.connect(e.Conn)
 	case EventDisconnected:
 		if c != nil {
 			t.end(c, ending{cause: cmp.Or(e.Err, errHostLeft)})
 		} else {
+			t.dropWaiting(func(conn Conn) bool { return conn == e.Conn })
 			t.dropHeld("the host gave up its login", func(c *connection) bool { return c.conn == e.Conn })
 		}
 	case EventLastReceive:

@@ -35,6 +35,8 @@ type Options struct {
 	NoRing bool
 	// ChannelBook may be nil; see Policy.PathChannels.
 	ChannelBook ChannelBook
+	// HoldLogins leaves logins unanswered until AcceptLogins, each for up to 30 s.
+	HoldLogins bool
 
 	// Clock, if set, replaces the time since New.
 	Clock func() time.Duration
@@ -75,6 +77,9 @@ type Target struct {
 	changes      []*policyChange // oldest first
 	nexuses      nexusSet
 	connections  map[Conn]*connection
+	starting     bool   // until AcceptLogins
+	waiting      []Conn // logins that wait for that
+	inherited    *handover
 	parked       []Conn        // logins that wait for the memory of RAM disks
 	channels     int           // connections that are not ending
 	credits      int           // theirs
@@ -98,7 +103,7 @@ func New(opts Options) *Target {
 	if opts.Clock == nil {
 		opts.Clock = func() time.Duration { return time.Since(t.epoch) }
 	}
-	t.opts = opts
+	t.opts, t.starting = opts, opts.HoldLogins
 	t.policy.applyDefaults()
 	t.memory.limit = int64(opts.MemoryLimit)
 	bell := make(chan struct{}, 1)
