@@ -2,6 +2,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -43,11 +44,17 @@ func main() {
 }
 
 func run() exitCode {
+	started, err := readInvocation()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "srptd:", err)
+		return exitBadInput
+	}
 	root := newRootCommand()
+	root.SetArgs(started.args)
 	// cobra calls this hook once it has accepted the command line, so an error before it is bad input.
 	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
-	cmd, err := root.ExecuteC()
+	cmd, err := root.ExecuteContextC(context.WithValue(context.Background(), invocationKey{}, started))
 	stderr := cmd.ErrOrStderr()
 	if queued, ok := stderr.(*spool.Writer); ok { // See spooledLogger.
 		defer queued.Drain()
@@ -57,6 +64,9 @@ func run() exitCode {
 	}
 	if !parsed {
 		err = badInput(fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath()))
+	}
+	if started.predecessor != nil {
+		started.predecessor.Fail(err, exitCodeOf(err) == exitBadInput)
 	}
 	// The lines of a configuration error begin with file:line, for editors to jump to.
 	if _, located := errors.AsType[*config.Error](err); located {
@@ -102,6 +112,7 @@ func newRootCommand() *cobra.Command {
 		newBenchCommand(),
 		newImportCommand(),
 		newReloadCommand(),
+		newUpgradeCommand(),
 		newDiskCommand(),
 		newDisconnectCommand(),
 		newUnblockCommand(),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/daemon"
+	"github.com/srptd/srptd/internal/daemon/handover"
 	"github.com/srptd/srptd/internal/daemon/spool"
 )
 
@@ -37,7 +38,11 @@ func newServeCommand() *cobra.Command {
 			daemon.ConfigureLog(log, cfg)
 			lines := spool.New(cmd.OutOrStdout(), "standard output", log)
 			defer lines.Drain()
-			return daemon.Run(daemon.Options{Config: cfg, Load: load, Log: log, Lines: lines, Adopt: adopt})
+			started, _ := cmd.Context().Value(invocationKey{}).(invocation)
+			return daemon.Run(daemon.Options{
+				Config: cfg, Load: load, Log: log, Lines: lines, Adopt: adopt,
+				StartSuccessor: handover.Running(started.args).Start, Predecessor: started.predecessor,
+			})
 		},
 	}
 	f := cmd.Flags()

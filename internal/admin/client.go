@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
@@ -17,6 +18,8 @@ var (
 	ErrNotRunning = errors.New("no srptd is running")
 	ErrForbidden  = errors.New("only the daemon's user may open")
 )
+
+var errOlder = errors.New("it may be older than this command")
 
 // Client is the Service of a running daemon.
 type Client struct {
@@ -41,6 +44,18 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 // Reload implements Service.
 func (c *Client) Reload(ctx context.Context, r ReloadRequest) (Report, error) {
 	return post(ctx, c, routeReload, r)
+}
+
+// Upgrade implements Service.
+func (c *Client) Upgrade(ctx context.Context, r UpgradeRequest) (Report, error) {
+	report, err := post(ctx, c, routeUpgrade, r)
+	switch {
+	case errors.Is(err, errOlder):
+		err = errors.New("the running srptd is of the first release, which cannot hand over; restart it this once, as with `srptd check && systemctl restart srptd`")
+	case errors.Is(err, io.EOF):
+		err = errors.New("the daemon ended during the upgrade; `srptd status` shows whether the new one has taken over")
+	}
+	return report, err
 }
 
 // Disk implements Service.
@@ -88,7 +103,7 @@ func call[Answer Status | Report](ctx context.Context, c *Client, method, route 
 	}
 	var failed failure
 	if decoder.Decode(&failed) != nil {
-		return answer, partial, fmt.Errorf("the daemon answered %q; it may be older than this command", response.Status)
+		return answer, partial, fmt.Errorf("the daemon answered %q; %w", response.Status, errOlder)
 	}
 	if err = errors.New(failed.Error); response.StatusCode == http.StatusBadRequest {
 		err = &RejectedError{err}

@@ -75,6 +75,7 @@ func Handler(s Service) *http.ServeMux {
 		}
 	})
 	mux.Handle("POST "+routeReload, action(s.Reload))
+	mux.Handle("POST "+routeUpgrade, action(s.Upgrade))
 	mux.Handle("POST "+routeDisk, action(s.Disk))
 	mux.Handle("POST "+routeDisconnect, action(s.Disconnect))
 	mux.Handle("POST "+routeUnblock, action(s.Unblock))

@@ -9,6 +9,7 @@ import (
 type Service interface {
 	Status(ctx context.Context) (Status, error)
 	Reload(ctx context.Context, request ReloadRequest) (Report, error)
+	Upgrade(ctx context.Context, request UpgradeRequest) (Report, error)
 	Disk(ctx context.Context, request DiskRequest) (Report, error)
 	Disconnect(ctx context.Context, request DisconnectRequest) (Report, error)
 	Unblock(ctx context.Context, request UnblockRequest) (Report, error)
@@ -17,6 +18,7 @@ type Service interface {
 const (
 	routeStatus     = "/v1/status"
 	routeReload     = "/v1/reload"
+	routeUpgrade    = "/v1/upgrade"
 	routeDisk       = "/v1/disk"
 	routeDisconnect = "/v1/disconnect"
 	routeUnblock    = "/v1/unblock"
@@ -28,6 +30,9 @@ type ReloadRequest struct {
 	// Force applies changes that are refused because they may hurt a host.
 	Force bool `json:"force,omitempty"`
 }
+
+// UpgradeRequest is the body of POST /v1/upgrade.
+type UpgradeRequest struct{}
 
 // DiskAction is something that an operator does to a disk.
 type DiskAction string
@@ -90,5 +95,5 @@ type failure struct {
 }
 
 type request interface {
-	ReloadRequest | DiskRequest | DisconnectRequest | UnblockRequest
+	ReloadRequest | UpgradeRequest | DiskRequest | DisconnectRequest | UnblockRequest
 }

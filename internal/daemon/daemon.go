@@ -2,7 +2,6 @@
 package daemon
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,17 +16,15 @@ import (
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/cm/dm"
 	"github.com/srptd/srptd/config"
-	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/handover"
 	"github.com/srptd/srptd/internal/daemon/ledger"
-	"github.com/srptd/srptd/internal/daemon/metrics"
 	"github.com/srptd/srptd/internal/daemon/numa"
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/memlock"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
 	"github.com/srptd/srptd/srp/rdma"
-	"github.com/srptd/srptd/srp/wire"
 )
 
 // Fabric is what the daemon needs of rdma.Fabric.
@@ -58,6 +55,10 @@ type Options struct {
 	Stores map[string]func(config.Disk, backing.Options) (backing.Store, error)
 	// Wrap, if set, is given each store that has been opened, and returns the one to serve.
 	Wrap func(config.Disk, backing.Store) backing.Store
+	// StartSuccessor starts the process that an upgrade hands over to. Without it upgrades are refused.
+	StartSuccessor func() (*handover.Successor, error)
+	// Predecessor, if set, leads to the daemon that Start takes over from.
+	Predecessor *handover.Link
 }
 
 // Daemon is a running target. Its methods may be called from any goroutine.
@@ -92,6 +93,9 @@ type Daemon struct {
 	// stopping is closed when Stop is first called. That ends every wait for a store but Stop's own.
 	stopping chan struct{}
 	stopOnce sync.Once
+	// replaced is set when an upgrade commits, and succeeded then gets its outcome.
+	replaced  atomic.Bool
+	succeeded chan error
 
 	// changing holds a token while something changes the configuration or who is blocked. It guards the next two.
 	changing  chan struct{}
@@ -109,113 +113,13 @@ const storeWait = 10 * time.Second
 // briefWait takes its place where a store is known to hang, for the sake of the others.
 const briefWait = time.Second
 
-// Start opens the state directory, the disks and the fabric, and listens.
-func Start(opts Options) (*Daemon, error) {
+func newDaemon(opts Options) *Daemon {
 	d := &Daemon{
 		opts: opts, log: opts.Log, started: time.Now(), server: scsi.NewServer(),
-		stopping: make(chan struct{}), changing: make(chan struct{}, 1),
+		stopping: make(chan struct{}), changing: make(chan struct{}, 1), succeeded: make(chan error, 1),
 	}
 	d.current.Store(&generation{cfg: &config.Config{}})
-	d.changing <- struct{}{}
-	err := d.start(opts.Config)
-	<-d.changing
-	if err != nil {
-		return nil, errors.Join(err, d.Stop(storeWait))
-	}
-	return d, nil
-}
-
-func (d *Daemon) start(cfg *config.Config) error {
-	memory, err := d.memoryLimit(int64(cfg.Target.MemoryLimit))
-	if err != nil {
-		return err
-	}
-	if err := d.openState(cfg); err != nil {
-		return err
-	}
-	if err := d.bindEndpoints(cfg); err != nil {
-		return err
-	}
-	d.pollers = cmp.Or(cfg.Target.Pollers, min(max(runtime.NumCPU()/2, 1), 8))
-	d.target = srp.New(srp.Options{
-		Server: d.server, Log: d.log, ID: wire.NewPortID(d.idExt, d.guid), PortID: d.ports.assign,
-		Pollers: d.pollers, MemoryLimit: int(memory), Spin: spin(d.pollers), CPUsNear: cpusNear(cfg.Target), ChannelBook: d.ledger,
-	})
-	d.diskEnv = disk.Env{
-		Dir: d.state, Server: d.server, Log: d.log,
-		NewProvider: d.newProvider, Wrap: d.opts.Wrap, Relabeled: d.relabeled, GiveUp: d.giveUp,
-	}
-
-	// Disks and policy come first: Windows gives up after three refused logins.
-	first, err := d.plan(cfg)
-	if err != nil {
-		return err
-	}
-	first.claims.Apply()
-	d.current.Store(first)
-	if err := d.openAtStart(first); err != nil {
-		return err
-	}
-	d.applyPolicy(first, func() {})
-	for _, clash := range d.ledger.Clashes(first.offers(labelID)) {
-		d.log.WithField("reason", clash.Withheld()).Warn("not as configured")
-	}
-	if err := d.startFabric(cfg); err != nil {
-		return err
-	}
-	d.socket.serve(admin.WithProfiles(admin.Handler(d), func() bool { return d.Config().Pprof }))
-	d.metrics.serve(metrics.Handler(d.Status))
-	go d.watchState()
-	return nil
-}
-
-// openState locks the state directory, and reads what it has of the target as a whole.
-func (d *Daemon) openState(cfg *config.Config) (err error) {
-	d.state, err = state.Open(cfg.StateDir)
-	if err != nil {
-		return err
-	}
-	d.ledger, err = ledger.Open(d.state, d.log)
-	if err != nil {
-		return err
-	}
-	d.guid = uint64(cfg.Target.GUID)
-	if d.guid == 0 {
-		d.guid, err = d.state.TargetGUID()
-		if err != nil {
-			return err
-		}
-	}
-	d.idExt = cmp.Or(uint64(cfg.Target.IDExt), d.guid)
-	d.ports.dir, d.ports.ids, d.ports.gateway = d.state, map[adapterPort]scsi.PortID{}, cfg.Target.Ceph.Gateway
-	return d.loadBlocked()
-}
-
-// openAtStart opens the disks. Those from the command line must all open.
-func (d *Daemon) openAtStart(g *generation) error {
-	if len(g.cfg.Disks) == 0 || !g.cfg.Disks[0].Bare {
-		const startWait = 5 * time.Second
-		d.eachDisk(g.disks, (*disk.Disk).Reconcile, startWait)
-		return nil
-	}
-	for _, k := range g.disks {
-		if err := d.openBare(k); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// openBare opens a disk from the command line. Its failure ends the program, so no `srptd disk` command can mend it.
-func (d *Daemon) openBare(k *disk.Disk) error {
-	err := k.Reconcile()
-	if d.opts.Adopt && k.Shape().State == admin.DiskOffline {
-		err = k.Act(admin.DiskRequest{Action: admin.PutOnline})
-	}
-	if now := k.Shape().State; d.opts.Adopt && (now == admin.DiskDifferent || now == admin.DiskShrunk) {
-		err = k.Act(admin.DiskRequest{Action: admin.Adopt, Force: true})
-	}
-	return err
+	return d
 }
 
 // ConfigureLog gives a log the level and format of a configuration.

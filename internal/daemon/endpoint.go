@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 
 	"github.com/sirupsen/logrus"
 
@@ -43,6 +44,45 @@ func (e *endpoint) close() {
 	if e.server != nil {
 		_ = e.server.Close()
 	}
+}
+
+// leave gives the admin socket up to a successor. The requests that have come go on.
+func (e *endpoint) leave() {
+	e.listener.(*net.UnixListener).SetUnlinkOnClose(false)
+	_ = e.listener.Close() // The successor's copy stays open.
+}
+
+// own makes an admin socket that was inherited go when it is closed.
+func (e *endpoint) own() { e.listener.(*net.UnixListener).SetUnlinkOnClose(true) }
+
+// finish waits a little for the answers that are on their way.
+func (e *endpoint) finish() {
+	ctx, cancel := context.WithTimeout(context.Background(), briefWait)
+	defer cancel()
+	_ = e.server.Shutdown(ctx) // The rest end with the process.
+	_ = e.server.Close()
+}
+
+// inheritEndpoints keeps a predecessor's listeners where the configuration does, so that no client is turned away.
+func (d *Daemon) inheritEndpoints(was, cfg *config.Config, socket, scrapes *os.File) error {
+	listen := func() (net.Listener, error) { return net.FileListener(socket) }
+	if cfg.Socket != was.Socket {
+		listen = func() (net.Listener, error) { return admin.Listen(context.Background(), cfg.Socket) }
+	}
+	listener, err := listen()
+	if err != nil {
+		return err
+	}
+	d.socket = &endpoint{listener: listener, maxAnswers: httpserve.MaxConnections, log: d.log}
+	if cfg.Metrics == "" || cfg.Metrics != was.Metrics {
+		d.metrics, err = d.bindMetrics(cfg)
+		return err
+	}
+	listener, err = net.FileListener(scrapes)
+	if err == nil {
+		d.metrics = &endpoint{listener: listener, maxAnswers: maxScrapes, log: d.log}
+	}
+	return err
 }
 
 func (d *Daemon) bindEndpoints(cfg *config.Config) error {

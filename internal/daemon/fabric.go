@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -27,15 +28,8 @@ func (d *Daemon) openFabric(target *config.Target) (Fabric, error) {
 	return fabric, nil
 }
 
-func (d *Daemon) startFabric(cfg *config.Config) (err error) {
-	d.fabric, err = d.openFabric(&cfg.Target)
-	if err != nil {
-		return err
-	}
-	d.numberPorts() // in their own order, not that of the first logins
-	if err := d.listen(cfg); err != nil {
-		return err
-	}
+// announce answers discovery, and prints the lines for hosts, now and as they change.
+func (d *Daemon) announce(cfg *config.Config) {
 	d.agent = dm.Start(d.discovery(cfg), d.log)
 	d.followFabric()
 	go func() {
@@ -43,7 +37,6 @@ func (d *Daemon) startFabric(cfg *config.Config) (err error) {
 			d.followFabric()
 		}
 	}()
-	return nil
 }
 
 // listen fails only if nothing has changed. What is not there yet is waited for.
@@ -138,7 +131,7 @@ func (d *Daemon) paths() (lines []addtarget.Line) {
 // on one port, so all but the first path ever seen get an initiator_ext.
 type lineBook struct {
 	mu      sync.Mutex
-	first   addtarget.Line
+	first   string
 	current []string
 }
 
@@ -148,10 +141,8 @@ func (b *lineBook) update(paths []addtarget.Line) (added []string) {
 	defer b.mu.Unlock()
 	var lines []string
 	for _, path := range paths {
-		if b.first == (addtarget.Line{}) {
-			b.first = path
-		}
-		if path != b.first {
+		b.first = cmp.Or(b.first, path.String())
+		if path.String() != b.first {
 			path = path.Distinct()
 		}
 		lines = append(lines, path.String())
@@ -167,4 +158,10 @@ func (b *lineBook) list() []string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.current
+}
+
+func (b *lineBook) firstPath() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.first
 }

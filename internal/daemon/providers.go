@@ -20,7 +20,7 @@ func (d *Daemon) newProvider(entry config.Disk) disk.Provider {
 	}
 	switch entry.Kind {
 	case config.StoreRAM, config.StoreNull:
-		return local.Memory{}
+		return &local.Memory{}
 	case config.StoreRBD:
 		// The cluster's keys do not change while srptd runs.
 		return &ceph.Provider{Cluster: d.opts.Config.Target.Ceph, Server: d.server, Ports: d.ports.list, DropHosts: d.dropHostsOf}

@@ -18,7 +18,7 @@ import (
 // StopWait is below systemd's default of 90 s, so that the log can say what held things up.
 const StopWait = 60 * time.Second
 
-// Run serves until SIGTERM or SIGINT, reloads on SIGHUP, and keeps systemd informed.
+// Run serves until SIGTERM, SIGINT or an upgrade, reloads on SIGHUP, and keeps systemd informed.
 func Run(opts Options) error {
 	allowThreads()
 	stop, hangUp := make(chan os.Signal, 1), make(chan os.Signal, 1)
@@ -30,6 +30,9 @@ func Run(opts Options) error {
 	defer cancel()
 	go func() {
 		opts.Log.WithField("signal", (<-stop).String()).Info("stopping")
+		if opts.Predecessor != nil {
+			opts.Predecessor.Close() // Before the commit, that leaves the old process serving.
+		}
 		cancel()
 	}()
 
@@ -42,7 +45,14 @@ func Run(opts Options) error {
 	notify(manager, systemd.SdNotifyReady)
 	go d.feedWatchdog(ctx, manager)
 	go d.reloadOn(ctx, hangUp, manager)
-	<-ctx.Done()
+	select {
+	case err := <-d.succeeded:
+		return errors.Join(err, d.Stop(StopWait))
+	case <-ctx.Done():
+	}
+	if d.replaced.Load() { // The unit is the new process's, and is not stopping.
+		return errors.Join(<-d.succeeded, d.Stop(StopWait))
+	}
 	// With no watchdog from here on, a slow last flush is not killed.
 	notify(manager, systemd.SdNotifyStopping+"\nWATCHDOG_USEC=0")
 	return d.Stop(StopWait)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/srptd/srptd/internal/daemon/disk"
@@ -16,11 +17,23 @@ const stopPatience = 4 * time.Second
 
 // Stop logs the hosts out, then flushes and closes the disks, each apart from the others. What a
 // store holds up beyond the timeout is left to the process's exit. Later calls do nothing.
-func (d *Daemon) Stop(timeout time.Duration) (err error) {
+func (d *Daemon) Stop(timeout time.Duration) error {
+	err := d.stopWith(timeout, func() {})
+	if d.replaced.Load() {
+		d.socket.finish()
+	}
+	return err
+}
+
+// stopWith calls begun once no other change can begin, or if the daemon has stopped already.
+func (d *Daemon) stopWith(timeout time.Duration, begun func()) (err error) {
+	begun = sync.OnceFunc(begun)
+	defer begun()
 	d.stopOnce.Do(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		defer cancel()
 		close(d.stopping)
+		begun()
 		err = d.stop(ctx, timeout)
 	})
 	return err
@@ -28,7 +41,10 @@ func (d *Daemon) Stop(timeout time.Duration) (err error) {
 
 func (d *Daemon) stop(ctx context.Context, timeout time.Duration) error {
 	patience := min(stopPatience, timeout/4)
-	d.socket.close()
+	if !d.replaced.Load() {
+		d.socket.close()
+		d.logDropped()
+	}
 	select {
 	case d.changing <- struct{}{}: // It is never given back.
 		d.metrics.close()
@@ -59,6 +75,15 @@ func (d *Daemon) stop(ctx context.Context, timeout time.Duration) error {
 			late = errors.Join(late, errors.New(problem))
 		}
 		return errors.Join(err, late, d.saveLedger(patience))
+	}
+}
+
+// logDropped names the reservations that end with their holders' logins. Disk.Stop keeps the others.
+func (d *Daemon) logDropped() {
+	for _, k := range d.current.Load().disks {
+		if k.Unit().Reservations().ReservedBy != nil {
+			d.log.WithField("disk", k.Name()).Warn("its RESERVE is dropped, since the holder is logged out; `srptd upgrade` would keep it")
+		}
 	}
 }
 
@@ -107,7 +132,7 @@ func (d *Daemon) closeDisks(ctx context.Context, loggedOut <-chan struct{}) (stu
 	}
 	deadline, _ := ctx.Deadline()
 	failures, answered := askDisks(disks, func(k *disk.Disk) error {
-		err := k.Retire()
+		err := k.Stop()
 		if err != nil { // A kill may come before the other disks have answered.
 			d.log.WithField("reason", err.Error()).Error("a disk did not close cleanly")
 		}

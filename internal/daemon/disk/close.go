@@ -52,17 +52,26 @@ func (d *Disk) deleted() bool {
 }
 
 // Retire closes the disk for good. Its error says if data was lost.
-func (d *Disk) Retire() error {
+func (d *Disk) Retire() error { return d.do(d.retire) }
+
+// Stop is Retire for a disk that the next start is to find with all its persistent reservations.
+func (d *Disk) Stop() error {
 	return d.do(func() error {
-		if err := d.changeState(retired, nil); err != nil {
-			return err
-		}
-		var lost error
-		if d.deleted() {
-			lost = fmt.Errorf("its file %q had been deleted, so the data that was not copied from it is lost", d.openedAs.Path)
-		}
-		closeErr := d.closeStore()
-		d.provider.Close()
-		return errors.Join(lost, closeErr, d.flush.save())
+		defer d.keepReservations()
+		return d.retire()
 	})
+}
+
+func (d *Disk) retire() error {
+	if err := d.changeState(retired, nil); err != nil {
+		return err
+	}
+	var lost error
+	if !d.disowned && d.deleted() {
+		lost = fmt.Errorf("its file %q had been deleted, so the data that was not copied from it is lost", d.openedAs.Path)
+	}
+	closeErr := d.closeStore()
+	d.legacy.Discard()
+	d.provider.Close()
+	return errors.Join(lost, closeErr, d.flush.save())
 }

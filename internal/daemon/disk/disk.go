@@ -85,6 +85,11 @@ type Disk struct {
 	// store is open while the disk is online. In other states it is nil, unless closing it would lose its data.
 	store  backing.Store
 	origin state.Store
+
+	// legacy is what another process has left to the disk, until it has been taken.
+	legacy *Legacy
+	// disowned says that another process goes on with the disk.
+	disowned bool
 }
 
 // KeyOf returns the key of a disk's record. A path from the command line has no name to go by.

@@ -58,6 +58,8 @@ type Request struct {
 	Unit scsi.DiskConfig
 	// Adoption is set if the operator accepts any store.
 	Adoption *state.Adoption
+	// Legacy, if set, has the store, open and locked. Open takes its descriptor over.
+	Legacy *Legacy
 	// GrowTo is the size to which a smaller store is extended, or 0.
 	GrowTo int64
 	// Wait is how long an Open that can return ErrPending should try first.

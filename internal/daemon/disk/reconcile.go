@@ -32,6 +32,11 @@ func (d *Disk) Reconcile() error {
 	})
 }
 
+// Open is the first Reconcile. It waits until the deadline for a store that opens in the background.
+func (d *Disk) Open(deadline time.Time) error {
+	return d.do(func() error { return d.reconcile(time.Until(deadline)) })
+}
+
 // recheck is Reconcile for timers and providers. A new cause is logged and shown by status.
 func (d *Disk) recheck(wanted func() bool) {
 	_ = d.do(func() error {
@@ -60,6 +65,9 @@ func (d *Disk) bringOnline(wait time.Duration) error {
 		d.updateID()
 	}
 	if err := d.loadReservations(); err != nil {
+		return err
+	}
+	if err := d.takeLegacy(); err != nil {
 		return err
 	}
 	if d.record.Offline {
@@ -143,6 +151,11 @@ func (d *Disk) closeIfOutdated() error {
 
 // open gets the store from the provider of the entry's kind.
 func (d *Disk) open(entry config.Disk, adoption *state.Adoption, wait time.Duration) error {
+	return d.openWith(entry, Request{Adoption: adoption, Wait: wait})
+}
+
+// openWith fills in the rest of the request.
+func (d *Disk) openWith(entry config.Disk, request Request) error {
 	if entry.Kind != d.openedAs.Kind {
 		d.provider.Close()
 		d.provider = d.env.NewProvider(entry)
@@ -152,10 +165,9 @@ func (d *Disk) open(entry config.Disk, adoption *state.Adoption, wait time.Durat
 	if err := checkKind(d.provider.Traits(), d.record); err != nil {
 		return err
 	}
-	request := Request{
-		Entry: entry, Record: d.record, Unit: d.unitConfig(nil), Adoption: adoption, Wait: wait,
-		FlushFailed: d.flush.failed.Load(), OnFlushFailure: d.flush.set, Recheck: d.recheck, Log: d.log,
-	}
+	request.Entry, request.Record, request.Unit = entry, d.record, d.unitConfig(nil)
+	request.FlushFailed, request.OnFlushFailure = d.flush.failed.Load(), d.flush.set
+	request.Recheck, request.Log = d.recheck, d.log
 	if !d.record.HasStore { // A known store is checked before it is grown.
 		request.GrowTo = int64(entry.Size)
 	}

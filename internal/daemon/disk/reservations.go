@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/scsi"
@@ -19,6 +21,9 @@ func (d *Disk) loadReservations() error {
 		return nil
 	}
 	store, err := readReservations(d.env.Dir.Reservations(d.key))
+	if err == nil {
+		err = d.inheritReservations(store)
+	}
 	if err == nil {
 		d.reservations = store
 	}
@@ -41,6 +46,24 @@ func readReservations(file *state.Reservations) (scsi.ReservationStore, error) {
 		return nil, badReservationsError{fmt.Errorf("%s: %w; restore the file from a backup, or move it away to start with no reservations, which lets fenced hosts write again", file.Path(), err)}
 	}
 	return store, nil
+}
+
+// keepReservations saves, for a disk that is retired, also those that no host has asked to be
+// saved. The first change after the next start drops them from the file again.
+func (d *Disk) keepReservations() {
+	held := d.unit.Reservations()
+	if d.disowned || d.reservations == nil || d.provider.Traits().Shared || held.Persistent || len(held.Registrations) == 0 {
+		return
+	}
+	unit, saved := d.view.Load().unit, make(chan struct{})
+	unit.KeepReservations = true
+	if d.unit.Configure(unit, func() { close(saved) }) == nil {
+		<-saved
+	}
+	if !d.unit.Reservations().Persistent {
+		d.log.WithFields(logrus.Fields{"reservation": held.Type, "registrations": len(held.Registrations)}).
+			Warn("reservations dropped, since they could not be saved; fenced hosts can write after the next start")
+	}
 }
 
 func (d *Disk) clearReservations() error {

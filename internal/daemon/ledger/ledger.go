@@ -79,17 +79,27 @@ type Ledger struct {
 
 // Open reads the ledger, and saves its changes until Close.
 func Open(dir *state.Dir, log logrus.FieldLogger) (*Ledger, error) {
+	l, err := Inspect(dir)
+	if err != nil {
+		return nil, err
+	}
+	l.log = log
+	l.noteUpgrade()
+	go l.keepSaved()
+	return l, nil
+}
+
+// Inspect reads the ledger, only to look for Clashes.
+func Inspect(dir *state.Dir) (*Ledger, error) {
 	saved, err := dir.Initiators()
 	if err != nil {
 		return nil, err
 	}
-	l := &Ledger{dir: dir, log: log, changed: make(chan struct{}, 1), closing: make(chan struct{}), initiators: map[key]*initiator{}}
+	l := &Ledger{dir: dir, changed: make(chan struct{}, 1), closing: make(chan struct{}), initiators: map[key]*initiator{}}
 	for _, in := range saved {
 		peer := srp.Peer{Initiator: in.PortID, GUID: srp.GUID(in.GUID), Source: in.Source, SourceGID: in.SourceGID}
 		l.initiators[keyOf(peer)] = &initiator{peer: peer, lastLogin: in.LastLogin, luns: in.LUNs, channels: savedChannels(in)}
 	}
-	l.noteUpgrade()
-	go l.keepSaved()
 	return l, nil
 }
 

@@ -43,6 +43,8 @@ func (e *LockedError) Error() string {
 type Dir struct {
 	path    string
 	machine string
+	// inspecting refuses all writes.
+	inspecting bool
 	// portsInUse has the IDs given out since Open, under the lock of their file.
 	portsInUse map[uint16]port
 
@@ -67,11 +69,15 @@ func Open(path string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
+	return dirOn(path, lock), nil
+}
+
+func dirOn(path string, lock *os.File) *Dir {
 	host, _ := os.Hostname() // Ports are then numbered for every machine.
 	return &Dir{
 		path: path, lock: lock, machine: host, portsInUse: map[uint16]port{}, calls: make(chan struct{}, maxCalls),
 		files: map[string]*knownFile{}, claims: map[Key]claim{}, holders: map[designator]Key{},
-	}, nil
+	}
 }
 
 // takeLock makes the directory if need be, and returns its lock file, locked.
@@ -95,12 +101,16 @@ func takeLock(path string) (*os.File, error) {
 	if err := errors.Join(syncDir(filepath.Join(path, disksDir)), syncDir(path)); err != nil {
 		return nil, errors.Join(openError(path, err), lock.Close())
 	}
-	// The name only improves a message, so a full file system does not stop a start.
+	signLock(lock)
+	return lock, nil
+}
+
+// signLock writes this process's name. That only improves a message, so a full file system does not stop a start.
+func signLock(lock *os.File) {
 	host, _ := os.Hostname()
 	if lock.Truncate(0) == nil {
-		_, _ = fmt.Fprintf(lock, "process %d on %s\n", os.Getpid(), host)
+		_, _ = lock.WriteAt(fmt.Appendf(nil, "process %d on %s\n", os.Getpid(), host), 0)
 	}
-	return lock, nil
 }
 
 func openError(path string, err error) error {
@@ -165,7 +175,7 @@ func (d *Dir) with(name string, k kind, fn func(file) error) error {
 		d.files[name] = known
 	}
 	d.mu.Unlock()
-	f := file{path: filepath.Join(d.path, name), kind: k, known: known}
+	f := file{path: filepath.Join(d.path, name), kind: k, known: known, inspecting: d.inspecting}
 
 	known.mu.Lock()
 	defer known.mu.Unlock()

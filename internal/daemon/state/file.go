@@ -92,7 +92,8 @@ type file struct {
 	path string
 	kind kind
 	// known, if set, is told what the file holds.
-	known *knownFile
+	known      *knownFile
+	inspecting bool
 }
 
 // read returns the body, or nil if there is no such file.
@@ -118,6 +119,9 @@ func (f file) read() ([]byte, error) {
 
 // write replaces the file. The caller has read it, so it is not a damaged one.
 func (f file) write(body []byte) error {
+	if f.inspecting {
+		return ErrInspecting
+	}
 	if len(body) > maxBody {
 		return fmt.Errorf("saving %s: %d bytes is more than the limit of %d", f.path, len(body), maxBody)
 	}
@@ -135,6 +139,9 @@ func (f file) write(body []byte) error {
 }
 
 func (f file) remove() error {
+	if f.inspecting {
+		return ErrInspecting
+	}
 	if err := os.Remove(f.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("saving state: %w", err)
 	}

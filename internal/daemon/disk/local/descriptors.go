@@ -33,8 +33,14 @@ const spareDescriptors = 64
 // store is closed, so that one which waits cannot take them during a reopen.
 var reserved atomic.Int64
 
-// reserveDescriptors sets some aside, or says that there are too few.
-func reserveDescriptors(count int64) error {
+// reservation is the descriptors that are set aside for one disk.
+type reservation struct{ descriptors int64 }
+
+// reserve sets some aside unless that has been done, or says that there are too few.
+func (r *reservation) reserve(count int64) error {
+	if r.descriptors > 0 {
+		return nil
+	}
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err != nil {
 		return err
@@ -43,5 +49,11 @@ func reserveDescriptors(count int64) error {
 		reserved.Add(-count)
 		return fmt.Errorf("srptd may open only %d files, and needs two for each image; raise LimitNOFILE or `ulimit -n`, and restart it", limit.Cur)
 	}
+	r.descriptors = count
 	return nil
+}
+
+func (r *reservation) release() {
+	reserved.Add(-r.descriptors)
+	r.descriptors = 0
 }

@@ -33,19 +33,31 @@ func (unshared) Advise(name string, failure error) string {
 }
 
 // Memory provides RAM and null disks.
-type Memory struct{ unshared }
+type Memory struct {
+	unshared
+	reservation
+}
 
-func (Memory) Traits() disk.Traits { return disk.Traits{Volatile: true} }
+func (*Memory) Traits() disk.Traits { return disk.Traits{Volatile: true} }
 
-func (Memory) Open(r disk.Request) (backing.Store, state.Store, error) {
+func (m *Memory) Open(r disk.Request) (store backing.Store, _ state.Store, err error) {
 	if r.Entry.Kind == config.StoreNull {
 		return backing.NewNull(int64(r.Entry.Size)), state.Store{}, nil
 	}
-	store, err := backing.NewRAM(int64(r.Entry.Size))
+	if err := m.reserve(1); err != nil {
+		return nil, state.Store{}, err
+	}
+	if r.Legacy != nil {
+		store, err = backing.InheritRAM(r.Legacy.Take(), r.Legacy.Origin.Size)
+	} else {
+		store, err = backing.NewRAM(int64(r.Entry.Size))
+	}
 	return store, state.Store{}, err
 }
 
-func (Memory) Examine(r disk.Request) (state.Store, error) {
+func (m *Memory) Close() { m.release() }
+
+func (*Memory) Examine(r disk.Request) (state.Store, error) {
 	return state.Store{Size: int64(r.Entry.Size)}, nil
 }
 

@@ -28,8 +28,7 @@ type Path struct {
 	place place
 	// fd is the descriptor under which findOpen last found it.
 	fd int
-	// descriptors is how many are reserved for it.
-	descriptors int64
+	reservation
 }
 
 var directModes = map[config.Switch]backing.DirectMode{
@@ -60,10 +59,9 @@ func (p *Path) Open(r disk.Request) (backing.Store, state.Store, error) {
 	if at, err := placeOf(r.Entry.Path); err == nil && !at.file {
 		need = 1
 	}
-	if err := reserveDescriptors(need); err != nil {
+	if err := p.reserve(need); err != nil {
 		return nil, state.Store{}, err
 	}
-	p.descriptors = need
 	store, origin, err := p.open(r)
 	if err != nil {
 		p.Close()
@@ -71,12 +69,23 @@ func (p *Path) Open(r disk.Request) (backing.Store, state.Store, error) {
 	return store, origin, err
 }
 
-func (p *Path) Close() {
-	reserved.Add(-p.descriptors)
-	p.descriptors = 0
+func (p *Path) Close() { p.release() }
+
+// inherit does not look at the path, which may lead elsewhere by now.
+func (p *Path) inherit(r disk.Request) (backing.Store, state.Store, error) {
+	var st unix.Stat_t
+	if err := unix.Fstat(r.Legacy.Descriptor, &st); err != nil {
+		return nil, state.Store{}, fmt.Errorf("%q: %w", r.Entry.Path, err)
+	}
+	p.entry, p.place, p.fd = r.Entry, placeIn(&st), r.Legacy.Descriptor
+	store, err := backing.Inherit(r.Legacy.Take(), r.Entry.Path, optionsOf(r))
+	return store, r.Legacy.Origin, err
 }
 
 func (p *Path) open(r disk.Request) (backing.Store, state.Store, error) {
+	if r.Legacy != nil {
+		return p.inherit(r)
+	}
 	path := r.Entry.Path
 	if err := checkFormat(r); err != nil {
 		return nil, state.Store{}, err
