@@ -113,6 +113,9 @@ func TestPortGroupsOfAPair(t *testing.T) {
 		"0f 8f 0102 00 02 00 01 00000102  03 8f 0103 00 02 00 01 00000103")
 
 	r.setAccess(scsi.AccessStandby)
+	if got := r.Server.Ports(); !slices.Equal(got, []scsi.Port{{ID: 1, State: scsi.AccessStandby}, {ID: 2, State: scsi.AccessStandby}}) {
+		t.Errorf("a standby keeps its marks: %v", got)
+	}
 	r.a.Must(patched(register(7), 20, "04"))
 	r.wantHolding(": a/1=7 a/2=7 a/257=7 a/258=7 a/259=7 a/260=7")
 }
@@ -129,7 +132,7 @@ func (m portModel) groups() map[uint16]byte {
 	codes, preferred := []byte{0, 1, 2, 3, 15}, map[bool]byte{true: 0x80}
 	groups := map[uint16]byte{}
 	for id := scsi.PortID(1); id <= 3; id++ {
-		groups[uint16(id)] = codes[m.access] | preferred[m.marks[id].Preferred]
+		groups[uint16(id)] = codes[m.access] | preferred[m.marks[id].Preferred && codes[m.access] <= 1]
 		if m.access == scsi.AccessOptimized && m.marks[id].NonOptimized {
 			groups[uint16(id)]++
 		}

@@ -29,6 +29,7 @@ type model struct {
 	t        *testing.T
 	random   *rand.Rand
 	source   *rand.ChaCha8
+	target   *scsitest.Target
 	conns    [2]*scsitest.Conn // on different lanes
 	size     scsitest.BlockSize
 	blocks   uint64
@@ -49,6 +50,7 @@ func newModel(t *testing.T, subject modelSubject, seed uint64) *model {
 	m.size = scsitest.BlockSize(max(stores[0].Info().LogicalBlock, 512<<(seed%2*3)))
 	m.blocks = modelDiskSize / uint64(m.size)
 	target := scsitest.New(t, scsitest.Options{Lanes: 2, NoRing: subject.noRing})
+	m.target = target
 	var disks []*scsi.Disk
 	for i, store := range stores {
 		cfg := scsitest.Config(fmt.Sprint(i), target.Own(store))
@@ -289,6 +291,27 @@ func (m *model) status() {
 	}
 }
 
+// standBy leaves the active state for a while, in which a write must change nothing.
+func (m *model) standBy() {
+	const notAccessible = 0x020400
+	enter := func(state scsi.AccessState) {
+		done := make(chan struct{})
+		m.target.Server.SetAccess(state, func() { close(done) })
+		m.target.Await(done, state.String())
+		for _, c := range m.conns {
+			c.Attentions(0)
+			c.Attentions(1)
+		}
+	}
+	enter(scsi.AccessStandby + scsi.AccessState(m.random.IntN(3)))
+	s := m.someSpan(64 << 10)
+	if got := m.send(s.lun, m.size.Write(s.lba, m.noise(s.blocks))); got.Code()&^0xff != notAccessible {
+		m.t.Fatalf("a write through a port that is not active: %v", got)
+	}
+	enter(scsi.AccessState(m.random.IntN(2)))
+	m.check(s)
+}
+
 // megabytes calls f for each MiB of both disks.
 func (m *model) megabytes(f func(span)) {
 	step := 1 << 20 / int(m.size)
@@ -304,7 +327,7 @@ func (s modelSubject) agrees(t *testing.T, seeds, steps int) {
 	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			m := newModel(t, s, seed)
-			moves := []func(){m.read, m.read, m.write, m.write, m.orWrite, m.writeSame, m.unmap, m.verify, m.compareAndWrite, m.extendedCopy, m.status}
+			moves := []func(){m.read, m.read, m.write, m.write, m.orWrite, m.writeSame, m.unmap, m.verify, m.compareAndWrite, m.extendedCopy, m.status, m.standBy}
 			for range steps {
 				moves[m.random.IntN(len(moves))]()
 			}

@@ -53,11 +53,10 @@ type Port struct {
 	Preferred bool        `json:"preferred"`
 }
 
-// PortMarks is what the operator says of a port.
+// PortMarks is what the operator says of a port. Hosts are told of it only while the server
+// is active, since multipathd would rank a preferred standby port above every active one.
 type PortMarks struct {
-	// NonOptimized applies while the server is active.
-	NonOptimized bool
-	Preferred    bool
+	NonOptimized, Preferred bool
 }
 
 // portTable is an immutable snapshot of the target ports.
@@ -71,7 +70,7 @@ type portTable struct {
 }
 
 func (p *portTable) port(id PortID) Port {
-	port := Port{ID: id, State: p.access, Preferred: p.marks[id].Preferred}
+	port := Port{ID: id, State: p.access, Preferred: p.access <= AccessNonOptimized && p.marks[id].Preferred}
 	if p.access == AccessOptimized && p.marks[id].NonOptimized {
 		port.State = AccessNonOptimized
 	}
