@@ -54,6 +54,8 @@ type Target struct {
 	// Ports and PKeys confine the target; empty means all. See UsesPort and UsesPKey.
 	Ports []Port
 	PKeys []PKey
+	// NonOptimizedPorts and PreferredPorts are those that ALUA reports so.
+	NonOptimizedPorts, PreferredPorts []Port
 	// Pollers is the number for each device. Zero means automatic.
 	Pollers int
 	// Unpinned lets pollers run on any NUMA node: it is pin_pollers = false.
@@ -261,12 +263,7 @@ func (t *Target) NativePorts() []uint16 {
 
 // UsesPort reports whether the target may serve through an adapter port.
 func (t *Target) UsesPort(device string, number uint8, portGUID GUID) bool {
-	return len(t.Ports) == 0 || slices.ContainsFunc(t.Ports, func(p Port) bool {
-		if p.GUID != 0 {
-			return p.GUID == portGUID
-		}
-		return strings.EqualFold(p.Device, device) && (p.Number == 0 || p.Number == number)
-	})
+	return len(t.Ports) == 0 || slices.ContainsFunc(t.Ports, func(p Port) bool { return p.Selects(device, number, portGUID) })
 }
 
 // UsesPKey reports whether the target may serve in a partition, whatever the

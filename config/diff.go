@@ -82,6 +82,8 @@ func (t *Target) settings() []setting {
 		{"listen", set(t.Listen, "none"), false},
 		{"native", string(t.Native), false},
 		{"ports", set(t.Ports, "all"), false},
+		{"non_optimized_ports", set(t.NonOptimizedPorts, "none"), false},
+		{"preferred_ports", set(t.PreferredPorts, "none"), false},
 		{"pkeys", set(t.PKeys, "all"), false},
 		{"pollers", words(t.Pollers, "automatic"), true},
 		{"pin_pollers", strconv.FormatBool(!t.Unpinned), true},

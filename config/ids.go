@@ -113,6 +113,14 @@ func (p Port) String() string {
 	return fmt.Sprintf("%s:%d", p.Device, p.Number)
 }
 
+// Selects reports whether p names an adapter port.
+func (p Port) Selects(device string, number uint8, portGUID GUID) bool {
+	if p.GUID != 0 {
+		return p.GUID == portGUID
+	}
+	return strings.EqualFold(p.Device, device) && (p.Number == 0 || p.Number == number)
+}
+
 var portForm = regexp.MustCompile(`^([a-z][a-z0-9_.-]{0,62})(?:(?:\s*[:/]\s*| port )(\d+))?$`)
 
 func parsePort(text string) (Port, error) {

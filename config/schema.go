@@ -59,6 +59,9 @@ func targetKeys(t *Target) keys {
 		"credits":    one(&t.Credits, between(4, 1024)),
 		"login_rate": one(&t.LoginRate, between(1, 1_000_000)),
 
+		"non_optimized_ports": many(&t.NonOptimizedPorts, parsePort),
+		"preferred_ports":     many(&t.PreferredPorts, parsePort),
+
 		"gateway":      one(&t.Ceph.Gateway, between(0, 255)),
 		"ceph_config":  one(&t.Ceph.Config, parseAbsolute),
 		"ceph_user":    one(&t.Ceph.User, parseCephUser),

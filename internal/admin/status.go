@@ -48,6 +48,9 @@ type Port struct {
 	Used bool `json:"used"`
 	// RelativeID is the SCSI target port number, or 0 if the port is not used.
 	RelativeID int `json:"relative_id"`
+	// Access is the ALUA state that hosts are told, such as "active/optimized". It is empty if the port is not used.
+	Access    string `json:"access"`
+	Preferred bool   `json:"preferred"`
 	// Discovery is "answering", or why not. It is empty off InfiniBand.
 	Discovery string `json:"discovery"`
 

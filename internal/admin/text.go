@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -87,12 +88,23 @@ func (p *page) ports(ports []Port) {
 	var rows [][]string
 	for _, port := range ports {
 		rows = append(rows, []string{
-			fmt.Sprintf("%s:%d", port.Device, port.Number), port.Link, port.State + choose(port.Used, "", " (not used)"),
+			fmt.Sprintf("%s:%d", port.Device, port.Number), port.Link, port.stateText(),
 			port.ReadDepths.String(), strconv.Itoa(port.MaxSRQ), strconv.Itoa(port.Pollers), port.Discovery,
 			cmp.Or(strings.Join(port.Addresses, " "), port.GID),
 		})
 	}
 	p.table("PORT|LINK|STATE|MAX READ DEPTH|MAX SRQ|POLLERS|DISCOVERY|ADDRESSES", rows)
+}
+
+// stateText is the link's state, with whatever sets the port apart from an ordinary one.
+func (p Port) stateText() string {
+	notes := slices.DeleteFunc([]string{
+		choose(p.Used, "", "not used"), strings.TrimPrefix(p.Access, "active/"), choose(p.Preferred, "preferred", ""),
+	}, func(note string) bool { return note == "" || note == "optimized" })
+	if len(notes) == 0 {
+		return p.State
+	}
+	return p.State + " (" + strings.Join(notes, ", ") + ")"
 }
 
 func (p *page) disks(disks []Disk) {

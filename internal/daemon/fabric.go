@@ -94,6 +94,7 @@ func (d *Daemon) numberPorts() (adapters int) {
 			d.server.AddPort(id) // Otherwise the port's logins are refused, with the reason.
 		}
 	}
+	d.markPorts()
 	return len(devices)
 }
 

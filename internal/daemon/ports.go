@@ -18,6 +18,8 @@ type portNumbers struct {
 	gateway int
 	mu      sync.Mutex
 	ids     map[adapterPort]scsi.PortID
+
+	marking sync.Mutex // keeps an earlier configuration's marks from overtaking a later one's; taken before mu
 }
 
 type adapterPort struct {

@@ -66,6 +66,7 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 		report.Changes = append(report.Changes, "forced: "+danger.what)
 	}
 	report.Changes = append(report.Changes, d.cutOff(next)...)
+	report.Warnings = d.idleMarks(cfg)
 	if request.DryRun {
 		if err := d.tryListeners(cfg); err != nil {
 			return admin.Report{}, err

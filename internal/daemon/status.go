@@ -88,6 +88,7 @@ func (d *Daemon) problems(status *admin.Status, channels []srp.ChannelStatus) []
 			problems = append(problems, fmt.Sprintf("port %s:%d cannot be discovered: %s", p.Device, p.Number, p.Discovery))
 		}
 	}
+	problems = append(problems, d.idleMarks(d.Config())...)
 	for _, k := range status.Disks {
 		if k.Problem != "" {
 			problems = append(problems, fmt.Sprintf("disk %s: %s", k.Name, k.Problem))
@@ -121,6 +122,7 @@ func (d *Daemon) portStatus(cfg *config.Config, devices []srp.DeviceStatus) []ad
 			ReadDepths: admin.Depths(p.Device.Depths), MaxWork: p.Device.MaxWork, MaxCQ: p.Device.MaxCQ, MaxSRQ: p.Device.MaxSRQ,
 		}
 		port.RelativeID = int(d.ports.known(p.Device.GUID, p.Number))
+		d.noteAccess(&port)
 		for _, device := range devices {
 			if device.GUID == p.Device.GUID && !device.Closing {
 				port.Pollers = device.Pollers
