@@ -9,6 +9,7 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/backing/storetest"
+	"github.com/srptd/srptd/internal/testing/self"
 )
 
 const thin = backing.CanDiscard | backing.DiscardZeroes | backing.CanZero | backing.CanCopy | backing.CanMapExtents
@@ -26,13 +27,9 @@ func diskDir(tb testing.TB) string {
 	return ""
 }
 
-// emulated is set under qemu-user. That keeps a record of each page that is mapped, even if it is
-// never touched, so a huge RAM disk would take all the machine's memory.
-var emulated = os.Getenv("TEST_EMULATOR") != ""
-
 // skipIfEmulated is for tests of direct I/O, whose system calls qemu-user lacks: pwritev2 and Linux AIO.
 func skipIfEmulated(tb testing.TB) {
-	if emulated {
+	if self.Emulated() {
 		tb.Skip("the emulator lacks the calls of direct I/O")
 	}
 }
@@ -75,7 +72,7 @@ func openNull(_ *testing.T, size int64) backing.Store { return backing.NewNull(s
 
 var subjects = map[string]storetest.Subject{
 	"null":     {Huge: true, Open: openNull, Forgets: true},
-	"ram":      {Huge: !emulated, Open: openRAM, Features: thin},
+	"ram":      {Huge: !self.Emulated(), Open: openRAM, Features: thin},
 	"tmpfs":    {Huge: true, Open: files(memoryDir, backing.DirectAuto), Features: thin, Grows: true},
 	"buffered": {Huge: true, Open: files(diskDir, backing.DirectAuto), Features: thin | backing.CanPrefetch, Grows: true},
 	"direct":   {Huge: true, Open: files(diskDir, backing.DirectOn), Features: thin, Grows: true},

@@ -11,6 +11,7 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/internal/testing/scsitest"
+	"github.com/srptd/srptd/internal/testing/self"
 	"github.com/srptd/srptd/scsi"
 )
 
@@ -371,6 +372,9 @@ func TestModelAgreesOnEveryStore(t *testing.T) {
 	}
 	file := func(direct backing.DirectMode) func(*testing.T) backing.Store {
 		return func(t *testing.T) backing.Store {
+			if direct == backing.DirectOn && self.Emulated() {
+				t.Skip("the emulator lacks the calls of direct I/O")
+			}
 			return modelStore(t, filepath.Join(t.TempDir(), "disk"), backing.Options{CreateSize: modelDiskSize, Direct: direct})
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/backing/storetest"
 	"github.com/srptd/srptd/internal/testing/faultstore"
+	"github.com/srptd/srptd/internal/testing/self"
 	"github.com/srptd/srptd/internal/testing/storeio"
 )
 
@@ -81,7 +82,7 @@ func (g *rig) expect(want ...byte) {
 }
 
 func TestSuite(t *testing.T) {
-	storetest.Run(t, storetest.Subject{Huge: true, Features: backing.CanCopy, Open: func(t *testing.T, size int64) backing.Store {
+	storetest.Run(t, storetest.Subject{Huge: !self.Emulated(), Features: backing.CanCopy, Open: func(t *testing.T, size int64) backing.Store {
 		ram, err := backing.NewRAM(size)
 		if err != nil {
 			t.Fatal(err)
