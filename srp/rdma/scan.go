@@ -108,6 +108,13 @@ func (f *Fabric) scanDevicesLocked() error {
 			a.lose(errRemoved)
 		}
 	}
+	for addr, id := range f.listeners {
+		// A listener holds its device open. The kernel may wait for that to end before it tells listeners
+		// of the removal: it does so if ib_uverbs was loaded after rdma_cm.
+		if on := id.Route().Device; on.Name != "" && !slices.Contains(present, on) {
+			f.closeListenerLocked(addr)
+		}
+	}
 	if len(present) == 0 {
 		return verbs.WhyNoDevice()
 	}
