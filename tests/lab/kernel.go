@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -18,6 +19,22 @@ import (
 // a target that breaks the protocol.
 var kernelFault = regexp.MustCompile(`(?m)^.*(WARNING:|\bBUG\b|Oops|Call Trace:|blocked for more than|` +
 	`Out of memory:|Null scmnd for RSP|Unhandled SRP opcode).*$`)
+
+// lateArming matches a warning, as Linux 7 words it, that no target can cause or prevent. In
+// drivers/infiniband/core/cq.c, ib_poll_handler arms a receive queue after irq_poll_complete, from when
+// ib_free_cq no longer waits for it. If that CPU stalls in between, while ib_srp replaces one channel's
+// queues after another, it arms the send queue that has taken the memory. Nothing else arms such a queue.
+var lateArming = regexp.MustCompile(`^WARNING: drivers/infiniband/core/cq\.c:\d+ at ib_cq_completion_direct\+`)
+
+// faultsIn returns the lines of a log that fail a test.
+func faultsIn(t testing.TB, log string) []string {
+	faults := kernelFault.FindAllString(log, -1)
+	if i := slices.IndexFunc(faults, lateArming.MatchString); i >= 0 && i+1 < len(faults) && faults[i+1] == "Call Trace:" {
+		t.Logf("a known fault of the kernel: %s", faults[i])
+		return slices.Delete(faults, i, i+2)
+	}
+	return faults
+}
 
 // KernelLog is what the kernel has logged since a test began.
 type KernelLog struct {
@@ -48,8 +65,8 @@ func Watch(t testing.TB) *KernelLog {
 		text := log.String()
 		watched.Delete(t)
 		_ = unix.Close(fd)
-		if faults := kernelFault.FindAllString(text, 5); faults != nil {
-			t.Errorf("the kernel complained:\n%s", strings.Join(faults, "\n"))
+		if faults := faultsIn(t, text); len(faults) > 0 {
+			t.Errorf("the kernel complained:\n%s", strings.Join(faults[:min(len(faults), 5)], "\n"))
 		}
 		if t.Failed() {
 			t.Logf("kernel log:\n%s", tail(text))

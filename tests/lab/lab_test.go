@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -47,10 +48,15 @@ func (r *recorder) Errorf(format string, args ...any) {
 }
 
 func TestWatchFailsOnAKernelWarning(t *testing.T) {
-	for message, want := range map[string]int{"WARNING: CPU: 0 PID: 1 at pretended.c:1": 1, "DEBUG: all is well": 0} {
+	const known = "WARNING: drivers/infiniband/core/cq.c:148 at ib_cq_completion_direct+0x13/0x20 [ib_core], pretended\nCall Trace:"
+	for message, want := range map[string]int{
+		"WARNING: CPU: 0 PID: 1 at pretended.c:1": 1, "DEBUG: all is well": 0, known: 0, known + "\nBUG: pretended": 1,
+	} {
 		r := &recorder{TB: t}
 		Watch(r)
-		Must(t, os.WriteFile("/dev/kmsg", []byte("<6>"+message+"\n"), 0))
+		for line := range strings.SplitSeq(message, "\n") {
+			Must(t, os.WriteFile("/dev/kmsg", []byte("<6>"+line+"\n"), 0))
+		}
 		r.cleanups[0]()
 		if len(r.errors) != want {
 			t.Errorf("after %q: %d failures, want %d", message, len(r.errors), want)
