@@ -118,7 +118,7 @@ func (t *Task) prepareOn(e *extent, op backing.Op, data []byte) *backing.Request
 	r := &t.request
 	t.target = e
 	r.Op, r.Offset, r.Length, r.Data = op, e.offset, e.length, data
-	r.Durable = e.needs&needWrite != 0 && op != backing.OpRead && (!e.state.caches() || !e.unit.cache.known())
+	r.Durable = e.needs&needWrite != 0 && op != backing.OpRead && (!e.state.caches() || !e.unit.knowsCache.Load())
 	r.Source, r.Destination, r.Err = nil, nil, nil
 	return r
 }

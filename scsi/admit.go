@@ -88,7 +88,7 @@ func (t *Task) refused(u *unit, state *diskState, needs need) bool {
 	case t.barred(needs):
 	case state.shared.Reserved() && needs&u.conflictsUnder(state.shared) != 0:
 		if needs&tellsCache != 0 {
-			u.cache.set(cacheDenied)
+			u.refuseCache(state)
 		}
 		t.finish(StatusReservationConflict)
 	case needs&needMedium != 0 && state.Store == nil, needs&needDescribed != 0 && !state.described(),

@@ -1,26 +1,31 @@
 package scsi
 
-import "sync/atomic"
+// A host that does not know of the write cache sends no flushes, so a nexus's writes are cached
+// only once it has shown that it knows. SYNCHRONIZE CACHE always shows that.
+//
+// Reading WCE shows it only if no host has ever had reason to think that the disk has no cache.
+// Linux's device mapper looks for one when it loads a table, and a volume that found none drops
+// flushes whatever the disk's driver reads later. Such a volume outlives the nexus, and the target.
 
-// cacheKnowledge is what a nexus has shown that it knows of the disk's write cache. Its
-// writes are cached only once it knows, since a host that does not sends no flushes.
-// Linux reads WCE when it scans a disk: not after a reconnect or a unit attention, and
-// if MODE SENSE is refused it takes the cache to be off.
-type cacheKnowledge uint32
+// showCache notes that the host has read WCE.
+func (at *attachment) showCache(state *diskState) {
+	switch {
+	case !state.caches():
+		at.disk.hideCache(state)
+	case state.AlwaysWriteback && !at.disk.cacheHidden.Load():
+		at.knowsCache.Store(true)
+	}
+}
 
-const (
-	// cacheUntold is the start. The host may be new, or may remember an earlier configuration.
-	cacheUntold cacheKnowledge = iota
-	// cacheDenied is for a host with reason to think that there is no cache. Reading WCE
-	// does not end it, because any program on the host may do that.
-	cacheDenied
-	cacheKnown
-)
+// refuseCache notes that the host was not let read WCE, which Linux takes for no cache.
+func (at *attachment) refuseCache(state *diskState) {
+	at.disk.hideCache(state)
+	at.knowsCache.Store(false)
+}
 
-type cacheAwareness struct{ value atomic.Uint32 }
-
-func (a *cacheAwareness) known() bool          { return cacheKnowledge(a.value.Load()) == cacheKnown }
-func (a *cacheAwareness) set(k cacheKnowledge) { a.value.Store(uint32(k)) }
-
-// told notes that the host has read WCE. If it was off, turning it on overrides this.
-func (a *cacheAwareness) told() { a.value.CompareAndSwap(uint32(cacheUntold), uint32(cacheKnown)) }
+// hideCache notes that a host may think that the disk has no cache.
+func (d *Disk) hideCache(state *diskState) {
+	if !d.cacheHidden.Swap(true) && state.OnCacheHidden != nil {
+		state.OnCacheHidden()
+	}
+}

@@ -12,10 +12,22 @@ func TestWritesAreCachedOnlyForAHostThatKnows(t *testing.T) {
 		history func(*rig, *scsitest.Conn)
 		cached  bool
 	}{
-		"it has only logged in": {func(*rig, *scsitest.Conn) {}, false},
-		"it read another page":  {func(_ *rig, c *scsitest.Conn) { c.Must(ask("1a 08 0a00 ff 00")) }, false},
-		"it read WCE":           {func(_ *rig, c *scsitest.Conn) { c.Must(senseCaching) }, true},
-		"it set WCE":            {func(_ *rig, c *scsitest.Conn) { c.Must(selecting(cachingOff)); c.Must(selecting(cachingOn)) }, true},
+		"it has only logged in":  {func(*rig, *scsitest.Conn) {}, false},
+		"it read another page":   {func(_ *rig, c *scsitest.Conn) { c.Must(ask("1a 08 0a00 ff 00")) }, false},
+		"it read WCE":            {func(_ *rig, c *scsitest.Conn) { c.Must(senseCaching) }, true},
+		"it set WCE":             {func(_ *rig, c *scsitest.Conn) { c.Must(selecting(cachingOn)) }, true},
+		"it cleared and set WCE": {func(_ *rig, c *scsitest.Conn) { c.Must(selecting(cachingOff)); c.Must(selecting(cachingOn)) }, false},
+		"it read WCE of a disk whose past is unknown": {func(r *rig, c *scsitest.Conn) {
+			r.reconfigure(func(cfg *scsi.DiskConfig) { cfg.AlwaysWriteback = false })
+			c.Must(senseCaching)
+		}, false},
+		"it read WCE after another nexus was refused it": {func(r *rig, c *scsitest.Conn) {
+			r.b.Must(register(1))
+			r.b.Must(reserveAs(scsitest.ExclusiveAccess, 1))
+			r.want(r.a, senseCaching, statusConflict)
+			r.b.Must(register(0))
+			c.Must(senseCaching)
+		}, false},
 		"the operator turned the cache on": {func(r *rig, c *scsitest.Conn) {
 			r.reconfigure(func(cfg *scsi.DiskConfig) { cfg.Writeback = false })
 			c.Attentions(0)

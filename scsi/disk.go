@@ -29,9 +29,14 @@ type DiskConfig struct {
 	PhysicalBlock int
 	ReadOnly      bool
 	// Writeback lets a write without FUA complete before it is on stable media.
-	// Hosts may turn it off. A host gets it once it has shown that it knows: by
-	// SYNCHRONIZE CACHE or, unless it was told otherwise, by reading the caching page.
+	// Hosts may turn it off. A host gets it from its first SYNCHRONIZE CACHE.
 	Writeback bool
+	// AlwaysWriteback promises that no host has ever been shown this disk without a write cache,
+	// by any target. Until one is, a host also gets the cache by reading the caching page.
+	AlwaysWriteback bool
+	// OnCacheHidden, if set, is called once, when a host first has reason to think that the disk has
+	// no write cache. AlwaysWriteback must not be set at any later start. The rules for OnError hold.
+	OnCacheHidden func()
 	// Thick turns thin provisioning off: hosts cannot give the store's space back.
 	Thick bool
 	// Reservations keeps the disk's reservations. If it is nil they are kept in
@@ -68,6 +73,8 @@ type Disk struct {
 	health health
 	// unsaved says that the reservation store has yet to learn of a change of KeepReservations.
 	unsaved atomic.Bool
+	// cacheHidden says that a host may think that there is no write cache. It overrides AlwaysWriteback.
+	cacheHidden atomic.Bool
 
 	readErrors, writeErrors atomic.Uint64
 	throttle                throttle
@@ -209,9 +216,10 @@ func (d *Disk) update(change func(*diskState)) (old, now *diskState) {
 	old = d.state.Load()
 	next := *old
 	change(&next)
-	if next.caches() && !old.caches() {
+	if next.caches() != old.caches() {
+		d.hideCache(&next)
 		for _, at := range d.attached {
-			at.cache.set(cacheDenied)
+			at.knowsCache.Store(false)
 		}
 	}
 	d.state.Store(&next)

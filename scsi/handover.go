@@ -27,10 +27,11 @@ type mappingRecord struct {
 
 // diskRecord is an attachment, with the disk as the host has been told of it.
 type diskRecord struct {
-	Attentions      []sense.Code   `json:"attentions,omitempty"`
-	Owed            []sense.Code   `json:"owed,omitempty"`
-	DescriptorSense bool           `json:"descriptor_sense,omitempty"`
-	Cache           cacheKnowledge `json:"cache,omitempty"`
+	Attentions      []sense.Code `json:"attentions,omitempty"`
+	Owed            []sense.Code `json:"owed,omitempty"`
+	DescriptorSense bool         `json:"descriptor_sense,omitempty"`
+	KnowsCache      bool         `json:"knows_cache,omitempty"`
+	CacheHidden     bool         `json:"cache_hidden,omitempty"`
 
 	Ready     bool   `json:"ready"`
 	Blocks    uint64 `json:"blocks"`
@@ -71,7 +72,7 @@ func (at *attachment) record() diskRecord {
 	d, state := at.disk, at.disk.state.Load()
 	return diskRecord{
 		Attentions: codesOf(at.pending.bits.Load()), Owed: codesOf(at.owed.Load()),
-		DescriptorSense: at.descriptorSense.Load(), Cache: cacheKnowledge(at.cache.value.Load()),
+		DescriptorSense: at.descriptorSense.Load(), KnowsCache: at.knowsCache.Load(), CacheHidden: d.cacheHidden.Load(),
 		Ready: state.Store != nil, Blocks: state.lastStore.capacity.blocks, ReadOnly: state.ReadOnly, Writeback: state.Writeback,
 		Traits:     fmt.Sprint(state.lastStore.traits, state.lastStore.capacity.physicalShift),
 		ReadErrors: d.readErrors.Load(), WriteErrors: d.writeErrors.Load(),
@@ -117,12 +118,12 @@ func (at *attachment) restore(was diskRecord) {
 	at.pending.bits.Store(bitsOf(was.Attentions))
 	at.owed.Store(bitsOf(was.Owed))
 	at.descriptorSense.Store(was.DescriptorSense)
-	at.cache.set(was.Cache)
+	at.knowsCache.Store(was.KnowsCache && was.Writeback)
 	d.readErrors.Store(was.ReadErrors)
 	d.writeErrors.Store(was.WriteErrors)
 
-	if now.Writeback && !was.Writeback {
-		at.cache.set(cacheDenied)
+	if was.CacheHidden || now.Writeback != was.Writeback {
+		d.hideCache(d.state.Load())
 	}
 	if now.ReadOnly != was.ReadOnly || now.Writeback != was.Writeback {
 		at.pending.raise(attentionModes)

@@ -45,7 +45,7 @@ type attachment struct {
 	copies          copyLog
 	losses          atomic.Uint32 // counts the times that the nexus was lost or the disk was taken from it
 	orphans         atomic.Int32  // requests of its dead channels that are still in the store
-	cache           cacheAwareness
+	knowsCache      atomic.Bool   // its writes may be cached; see cache.go
 }
 
 // reset forgets what the nexus has set on the disk, and tells it why.

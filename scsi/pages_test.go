@@ -132,6 +132,7 @@ func TestTurningTheCacheOffFlushes(t *testing.T) {
 	r.wantData(r.b, ask("1a 08 8800 ff 00"), "17001000"+cachingOn)
 
 	r.b.Must(selecting(cachingOn))
+	r.b.Must(scsitest.SynchronizeCache())
 	r.b.Must(sector.Write(4, sector.Fill(2, 2)))
 	if n := r.store.Unflushed(); n != 2 {
 		t.Errorf("%d blocks are cached, want 2", n)

@@ -65,7 +65,7 @@ func (r *rig) reconfigure(change func(*scsi.DiskConfig)) {
 	r.Await(done, "the new configuration")
 }
 
-func withWriteback(c *scsi.DiskConfig) { c.Writeback = true }
+func withWriteback(c *scsi.DiskConfig) { c.Writeback, c.AlwaysWriteback = true, true }
 
 func withReservations(store scsi.ReservationStore) func(*scsi.DiskConfig) {
 	return func(c *scsi.DiskConfig) { c.Reservations = store }

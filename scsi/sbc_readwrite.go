@@ -84,7 +84,7 @@ func synchronizeCache(t *Task) {
 		return
 	}
 	if t.state.caches() {
-		t.unit.cache.set(cacheKnown) // A host that flushes knows of the cache.
+		t.unit.knowsCache.Store(true) // A host that flushes knows of the cache.
 	}
 	flush(t)
 }

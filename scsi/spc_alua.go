@@ -32,7 +32,7 @@ func (t *Task) barredIn(access AccessState, needs need) bool {
 		return false
 	}
 	if needs&tellsCache != 0 {
-		t.unit.cache.set(cacheDenied)
+		t.unit.refuseCache(t.unit.disk.state.Load())
 	}
 	if t.copy != nil && t.copy.written {
 		// A host would send the copy again, and might copy from blocks that it has already overwritten.

@@ -48,7 +48,7 @@ func modeSense(t *Task) {
 		t.fail(sense.SavingUnsupported.InCDB(2, 7))
 	default:
 		if values == mode.Current && (code == mode.CachingPage || code == mode.AllPages) {
-			t.unit.cache.told()
+			t.unit.showCache(t.state)
 		}
 		var descriptor []byte
 		if t.CDB[1]&noDescriptor == 0 {
@@ -119,7 +119,7 @@ func (m modeChange) commit(t *Task) {
 			t.unit.descriptorSense.Store(m.On&mode.DescriptorSense != 0)
 		}
 		if err == nil && m.Value(mode.WriteCache, false) {
-			t.unit.cache.set(cacheKnown)
+			t.unit.showCache(t.unit.disk.state.Load())
 		}
 		t.concludeChange(err)
 	})

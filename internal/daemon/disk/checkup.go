@@ -99,7 +99,7 @@ func (d *Disk) watch() {
 func (d *Disk) watchAndSave() {
 	before := d.origin.Standing
 	d.watch()
-	if d.origin.Standing != before || d.findings.Load().unsaved != nil {
+	if d.origin.Standing != before || d.findings.Load().unsaved != nil || d.record.AlwaysWriteback && !d.showsCache() {
 		d.saveStanding()
 	}
 }

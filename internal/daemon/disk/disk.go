@@ -66,6 +66,7 @@ type Disk struct {
 	flush                 flushMark
 	operating, previewing stopwatch
 	reconcileDue          atomic.Bool
+	cacheHidden           atomic.Bool // a host may think that the disk has no write cache
 
 	// mu is held for a whole operation, and guards the rest.
 	mu    sync.Mutex

@@ -199,7 +199,7 @@ func checkKind(traits Traits, record state.Disk) error {
 // describeStore returns the open store as a record takes it.
 func (d *Disk) describeStore() state.Store {
 	store, info := d.origin, d.store.Info()
-	store.Size, store.LogicalBlock = info.Size, info.LogicalBlock
+	store.Size, store.LogicalBlock, store.ShowsCache = info.Size, info.LogicalBlock, d.showsCache()
 	return store
 }
 

@@ -50,6 +50,8 @@ func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 		PhysicalBlock:    entry.PhysicalBlockSize,
 		ReadOnly:         entry.ReadOnly,
 		Writeback:        entry.Cache == config.WriteBack,
+		AlwaysWriteback:  d.record.AlwaysWriteback,
+		OnCacheHidden:    d.noteCacheHidden,
 		Thick:            !entry.Thin,
 		KeepReservations: entry.KeepReservations,
 		OnError:          d.noteFailure,

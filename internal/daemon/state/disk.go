@@ -35,6 +35,8 @@ type Store struct {
 	// pinned takes it from its first store.
 	LogicalBlock int
 	Standing     Standing
+	// ShowsCache is set if hosts are shown a write cache, and none is known to have been shown otherwise.
+	ShowsCache bool
 }
 
 // Standing says how a store relates to the path that it was opened by.
@@ -61,10 +63,13 @@ type Disk struct {
 	// HasStore is set once SetStore or Adopt has recorded a store. From then on a
 	// missing file must not be created: its volume may just be unmounted.
 	HasStore bool
-	// Store is the one last served. Its LogicalBlock is not kept, and it is Found unless Displaced.
+	// Store is the one last served. Its LogicalBlock and ShowsCache are not kept, and it is Found unless Displaced.
 	Store Store
 	// CapPhysicalBlock is set for a disk whose hosts have never been told of a physical block above 4096.
 	CapPhysicalBlock bool
+	// AlwaysWriteback is set for a disk whose hosts have never been shown it without a write cache. One
+	// whose identity was pinned or taken from elsewhere may have been, by another target.
+	AlwaysWriteback bool
 	// FlushFailed is set from a failed flush until the operator reopens the disk.
 	FlushFailed bool
 	// Offline is set while the operator keeps the disk offline.
@@ -166,6 +171,7 @@ type diskRecord struct {
 	Path             string `json:"path,omitempty"`
 	Displaced        bool   `json:"displaced,omitempty"`
 	CapPhysicalBlock bool   `json:"cap_physical_block,omitempty"`
+	AlwaysWriteback  bool   `json:"always_writeback,omitempty"`
 }
 
 func (r *diskRecord) validate() error {
@@ -192,7 +198,7 @@ func (r *diskRecord) disk(pins Pins) Disk {
 		Identity: pins.apply(Identity{Serial: r.Serial, NAA: r.NAA, BlockSize: r.BlockSize}),
 		saved:    Identity{Serial: r.Serial, NAA: r.NAA},
 		HasStore: r.HasStore, Store: store, CapPhysicalBlock: r.CapPhysicalBlock || !r.HasStore,
-		FlushFailed: r.FlushFailed, Offline: r.Offline,
+		AlwaysWriteback: r.AlwaysWriteback && !pins.FixIdentity(), FlushFailed: r.FlushFailed, Offline: r.Offline,
 	}
 }
 
@@ -203,6 +209,7 @@ func (r *diskRecord) setStore(s Store, pins Pins) {
 		r.BlockSize = max(r.BlockSize, s.LogicalBlock)
 	}
 	r.CapPhysicalBlock = r.CapPhysicalBlock || !r.HasStore
+	r.AlwaysWriteback = (r.AlwaysWriteback || !r.HasStore) && s.ShowsCache && !pins.FixIdentity()
 	s = s.saved()
 	r.HasStore, r.Fingerprint, r.Volume, r.Path, r.Size, r.Displaced = true, s.Fingerprint, s.Volume, s.Path, s.Size, s.Standing == Displaced
 	r.PinnedSerial, r.PinnedNAA, r.PinnedEUI64, r.PinnedT10 = pins.Serial, pins.NAA, pins.EUI64, pins.T10
@@ -261,7 +268,7 @@ func (d *Dir) SetStore(key Key, s Store) (Disk, error) {
 // SetIdentity replaces a disk's saved identity by that of a shared store. An empty NAA changes none.
 func (d *Dir) SetIdentity(key Key, id Identity) (Disk, error) {
 	return d.change(key, func(r *diskRecord, _ Pins) error {
-		r.Serial, r.BlockSize = id.Serial, id.BlockSize
+		r.Serial, r.BlockSize, r.AlwaysWriteback = id.Serial, id.BlockSize, false
 		if len(id.NAA) != 0 {
 			r.NAA = id.NAA
 		}
@@ -326,6 +333,15 @@ func (d *Dir) SetFlushFailed(key Key, failed bool) error {
 		}
 		return d.updateClaim(key, r)
 	})
+}
+
+// EndAlwaysWriteback records that a host has been shown the disk without a write cache.
+func (d *Dir) EndAlwaysWriteback(key Key) error {
+	_, err := d.change(key, func(r *diskRecord, _ Pins) error {
+		r.AlwaysWriteback = false
+		return nil
+	})
+	return err
 }
 
 // SetOffline records that the operator has taken the disk offline, or put it back.

@@ -12,8 +12,8 @@ import (
 )
 
 // refresh has the kernel read a disk's size and modes again, but only if its size or write
-// protection has changed: srptd takes the kernel's question as word that the host will flush
-// a write cache. The disk must be ready, or the kernel would give it the size 0 under its users.
+// protection has changed: a kernel that has learnt of a write cache can send a flush, from which srptd caches
+// all the host's writes, even those of a volume that drops flushes. The disk must be ready, or the kernel would give it the size 0 under its users.
 func (m *Machine) refresh(ctx context.Context, d device, report *Report) error {
 	b := m.blockOf(d)
 	if b == "" {

@@ -201,7 +201,7 @@ type modes struct{ protected, cache bool }
 
 const cachingPage = 0x08
 
-// modesOf asks for the default values, since to srptd a host that has read the current ones
+// modesOf asks for the default values, since srptd may take it that a host that has read the current ones
 // knows of the write cache. The header shows the present write protection either way.
 func (m *Machine) modesOf(d device) (modes, error) {
 	const room, noDescriptor, defaults = 64, 0x08, 0x80
