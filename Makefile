@@ -11,6 +11,7 @@ CUTS     ?= 10
 KILLS    ?= 50
 LOGINS   ?= 10000
 SOAK     ?= 30m
+UPGRADES ?= 50
 
 # Every build tag that adds code, with commas. With plaincgo, which swaps a file, lint and vet see it all.
 TAGS := guest,hardware,rbd,dkms
@@ -23,7 +24,7 @@ COMMAND_TESTS := ^Test(Bench|FioIsHeld|Doctor|Import|Probe|Top)
 HOST_SUITES ?= ./tests/guest ./tests/discovery ./tests/iscsi ./tests/crash/power
 # The parts of `make guest`, longest first, and how many run at once.
 comma := ,
-PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-hung part-host part-operator part-plaincgo part-upgrade
+PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-hung part-host part-operator part-handover part-plaincgo part-upgrade
 WIDTH ?= $(shell nproc)
 
 LINT_VERSION := v2.15.0
@@ -34,7 +35,7 @@ GUEST        := $(GO) run ./tests/cmd/guest
 CROSS        := $(GO) run ./tests/cmd/cross
 
 .PHONY: build build-ceph package-ceph test-ceph ceph-short test-hardware package test-package deps test check lint vet unit guest demo shell bench pgo picture fuzz sim mutants crash soak scale clean
-.PHONY: test-hung test-dkms test-linux-7 test-ppc64el test-arm64
+.PHONY: test-handover test-hung test-dkms test-linux-7 test-ppc64el test-arm64
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -120,6 +121,12 @@ part-hung:
 
 test-hung: deps
 	$(HUNG) -timeout 2h -tags rbd -run '$(value RUN)' ./tests/hung
+
+part-handover:
+	$(HUNG) -timeout 25m -run '$(value RUN)' ./tests/handover
+
+test-handover: deps
+	$(HUNG) -timeout 2h -run '$(value RUN)' ./tests/handover -- -upgrades $(UPGRADES)
 
 part-operator:
 	$(SUITE) -cpus 1 ./tests/operator

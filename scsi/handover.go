@@ -73,7 +73,7 @@ func (at *attachment) record() diskRecord {
 	return diskRecord{
 		Attentions: codesOf(at.pending.bits.Load()), Owed: codesOf(at.owed.Load()),
 		DescriptorSense: at.descriptorSense.Load(), KnowsCache: at.knowsCache.Load(), CacheHidden: d.cacheHidden.Load(),
-		Ready: state.Store != nil, Blocks: state.lastStore.capacity.blocks, ReadOnly: state.ReadOnly, Writeback: state.Writeback,
+		Ready: state.described(), Blocks: state.lastStore.capacity.blocks, ReadOnly: state.ReadOnly, Writeback: state.Writeback,
 		Traits:     fmt.Sprint(state.lastStore.traits, state.lastStore.capacity.physicalShift),
 		ReadErrors: d.readErrors.Load(), WriteErrors: d.writeErrors.Load(),
 	}

@@ -42,9 +42,11 @@ type nexusRecord struct {
 	ID        scsi.NexusID
 	Peer      Peer
 	LastLogin uint64
-	LoggedIn  bool
-	Lost      *LostPath
-	SCSI      []byte
+	// Device and Port are where it is logged in, if it is.
+	Device string
+	Port   int
+	Lost   *LostPath
+	SCSI   []byte
 }
 
 // Snapshot gives done the target's nexuses and counters, in a versioned form that
@@ -59,9 +61,11 @@ func (t *Target) Snapshot(done func([]byte)) {
 			stats.InFlight, stats.Overdue = 0, 0
 		}
 		for _, n := range t.nexuses.all {
-			h.Nexuses = append(h.Nexuses, nexusRecord{
-				ID: n.id, Peer: n.peer, LastLogin: n.lastLogin, LoggedIn: len(n.live()) > 0, Lost: n.lost, SCSI: n.scsi.Snapshot(),
-			})
+			record := nexusRecord{ID: n.id, Peer: n.peer, LastLogin: n.lastLogin, Lost: n.lost, SCSI: n.scsi.Snapshot()}
+			if live := n.live(); len(live) > 0 {
+				record.Device, record.Port = live[0].pollerRecord.device.info.Name, live[0].request.Port
+			}
+			h.Nexuses = append(h.Nexuses, record)
 		}
 		var data bytes.Buffer
 		if err := gob.NewEncoder(&data).Encode(h); err != nil {
@@ -131,8 +135,8 @@ func (t *Target) restoreNexus(record nexusRecord) {
 		n.lost = record.Lost
 		t.nexuses.lost++
 	}
-	if record.LoggedIn {
-		t.after(settleTime, func() { t.loseIfAbsent(n, record.LastLogin) })
+	if record.Device != "" {
+		t.after(settleTime, func() { t.loseIfAbsent(n, record) })
 	}
 }
 
@@ -148,13 +152,16 @@ func (t *Target) loseEverywhere(id scsi.NexusID) {
 }
 
 // loseIfAbsent is for a nexus that was logged in to the target's predecessor.
-func (t *Target) loseIfAbsent(n *nexus, lastLogin uint64) {
-	if n.lastLogin != lastLogin || t.nexuses.find(n.id, n.host) != n {
+func (t *Target) loseIfAbsent(n *nexus, was nexusRecord) {
+	if n.lastLogin != was.LastLogin || t.nexuses.find(n.id, n.host) != n {
 		return
 	}
 	n.scsi.Lost()
 	if n.lost == nil {
-		n.lost = &LostPath{Peer: n.peer, Nexus: n.id, Since: t.now().Add(-settleTime), Reason: "the host did not come back after an upgrade"}
+		n.lost = &LostPath{
+			Peer: n.peer, Nexus: n.id, Device: was.Device, Port: was.Port,
+			Since: t.now().Add(-settleTime), Reason: "the host did not come back after an upgrade",
+		}
 		t.nexuses.lost++
 	}
 }

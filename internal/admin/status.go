@@ -4,7 +4,9 @@ import "time"
 
 // Status is the answer of GET /v1/status, and the output of `srptd status --json`.
 type Status struct {
-	Version string    `json:"version"`
+	Version string `json:"version"`
+	// PID and Started are those of the process, which an upgrade replaces.
+	PID     int       `json:"pid"`
 	Started time.Time `json:"started"`
 	// Uptime is read from a steady clock, for computing rates.
 	Uptime Seconds `json:"uptime_seconds"`

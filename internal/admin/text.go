@@ -151,7 +151,7 @@ func (p *page) hosts(hosts []Host, now time.Time) {
 	p.table("HOST|STATE|ALLOW|LUNS", rows)
 	p.table("HOST|LOST PATH FROM|PORT|LOST FOR|INITIATOR|REASON", lost)
 	p.table("CHANNEL|HOST|SOURCE|PORT|DEPTH ASKED|GRANTED|CREDITS USED|UP|INITIATOR", channels)
-	p.list("These hosts run Windows, and will not come back by themselves after a restart", stranded)
+	p.list("These hosts run Windows, and will not come back by themselves after a restart, so use `srptd upgrade`", stranded)
 }
 
 func (p *page) refusals(refusals []Refusal, now time.Time) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"time"
 
@@ -37,7 +38,7 @@ func (d *Daemon) Status(ctx context.Context) (admin.Status, error) {
 	}
 	g, blocked := d.current.Load(), *d.blocked.Load()
 	status := admin.Status{
-		Version: version.String(), Started: d.started, Uptime: seconds(time.Since(d.started)),
+		Version: version.String(), PID: os.Getpid(), Started: d.started, Uptime: seconds(time.Since(d.started)),
 		IDExt: config.GUID(d.idExt).String(), IOCGUID: config.GUID(d.guid).String(),
 		AddTarget: listOf(d.lines.list(), same),
 		Ports:     d.portStatus(g.cfg, target.Devices),

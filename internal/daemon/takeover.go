@@ -143,9 +143,6 @@ func (d *Daemon) planSuccession(was, cfg *config.Config) (old, next *generation,
 
 func (t *takeover) checkDisks(dry *Daemon, old, next *generation) error {
 	const force = "apply that part first with `srptd reload --force`"
-	if dangers := dry.passingLUNs(old, next, false); len(dangers) > 0 {
-		return admin.Reject("%s; %s, and %s", dangers[0].what, dangers[0].instead, force)
-	}
 	for _, k := range old.without(next) {
 		if legacy := t.legacies[k.Name()]; legacy != nil && legacy.Deleted {
 			return admin.Reject("removing disk %s would lose its data, since its file is deleted; rescue it as `srptd status` says, or %s", k.Name(), force)
@@ -166,6 +163,9 @@ func (t *takeover) checkDisks(dry *Daemon, old, next *generation) error {
 		if failures[i] != nil {
 			return admin.Reject("disk %s: %w", k.Name(), failures[i])
 		}
+	}
+	if dangers := dry.passingLUNs(old, next, false); len(dangers) > 0 {
+		return admin.Reject("%s; %s and %s", dangers[0].what, dangers[0].instead, force)
 	}
 	return nil
 }

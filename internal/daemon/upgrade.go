@@ -298,12 +298,22 @@ func (u *upgrade) pause(ctx context.Context) error {
 	select {
 	case <-drained:
 	case <-ctx.Done():
-		return context.Cause(ctx)
+		return u.undrainedDisks(ctx)
 	}
 	if err := u.flush(ctx); err != nil {
 		return err
 	}
 	return u.untilDone(ctx, u.checkSaved)
+}
+
+// undrainedDisks names the disks whose stores keep a pause waiting.
+func (u *upgrade) undrainedDisks(late context.Context) error {
+	ctx, cancel := context.WithTimeout(context.Background(), briefWait)
+	defer cancel()
+	target, _ := u.targetStatus(ctx) // Without an answer there are no names.
+	disks := u.current.Load().disks
+	silence := silences(disks, target.Stats)
+	return naming(late, len(disks), func(i int) (string, bool) { return disks[i].Name(), silence[disks[i].Name()] == 0 })
 }
 
 func (u *upgrade) snapshot(ctx context.Context) error {

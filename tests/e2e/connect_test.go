@@ -5,7 +5,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net"
 	"path/filepath"
 	"strings"
@@ -14,22 +13,6 @@ import (
 
 	"github.com/srptd/srptd/tests/lab"
 )
-
-// adoptLogin waits for the guest's only SRP login, and logs it out when the test ends.
-func adoptLogin(t *testing.T) *lab.Session {
-	t.Helper()
-	session := &lab.Session{}
-	lab.Eventually(t, "a login with a disk", func() bool {
-		ports, _ := filepath.Glob("/sys/class/srp_remote_ports/port-*")
-		if len(ports) != 1 {
-			return false
-		}
-		_, err := fmt.Sscanf(filepath.Base(ports[0]), "port-%d:", &session.Host)
-		return err == nil && len(session.LUNs(t)) > 0
-	})
-	t.Cleanup(func() { session.Logout(t) })
-	return session
-}
 
 func TestConnectChoosesTheDevice(t *testing.T) {
 	lab.AddLink(t, "second0", "198.51.100.1/24")
@@ -43,7 +26,7 @@ func TestConnectChoosesTheDevice(t *testing.T) {
 		t.Error("a login through the wrong device succeeded")
 	}
 	lab.Contains(t, lab.Run(t, "srptd", "connect", line), "logged in through rxe1:1 as SCSI host")
-	session := adoptLogin(t)
+	session := lab.AdoptLogin(t)
 	lab.Contains(t, lab.Run(t, "srptd", "connect", strings.ToUpper(line)), "already logged in")
 	lab.Must(t, session.Disk(t, 0).ReadAt(make([]byte, 4096), 0))
 }
@@ -54,7 +37,7 @@ func TestConnectNatively(t *testing.T) {
 	ids, _, _ := strings.Cut(d.Targets()[0], ",dest=")
 	line := ids + ",dgid=" + lab.GID(t, lab.Device) + ",pkey=ffff,service_id=13f15b3"
 	lab.Contains(t, lab.Run(t, "srptd", "connect", line), "as SCSI host")
-	adoptLogin(t)
+	lab.AdoptLogin(t)
 	lab.Contains(t, lab.Run(t, "srptd", "connect", line), "already logged in")
 }
 
@@ -92,14 +75,14 @@ func TestConnectWatchOutlastsTheTarget(t *testing.T) {
 	}
 
 	d.Start(t)
-	first := adoptLogin(t)
+	first := lab.AdoptLogin(t)
 	first.Disk(t, 0)
 	lab.Eventually(t, "the timers", func() bool { return lab.Read(t, first.PortFile("dev_loss_tmo")) == "1" })
 	d.Stop(t)
 	lab.Eventually(t, "the kernel to give up", func() bool { return strings.Contains(watch.Stderr(), "dropped the login") })
 
 	d.Start(t)
-	disk := adoptLogin(t).Disk(t, 0)
+	disk := lab.AdoptLogin(t).Disk(t, 0)
 	watch.Signal(t, syscall.SIGTERM)
 	if status := watch.Wait(t); status != 0 {
 		t.Errorf("exit status %d", status)

@@ -193,3 +193,19 @@ func (d Disk) direct(mode, size int, transfer func(*os.File, []byte) error) erro
 	}
 	return errors.Join(transfer(f, aligned), unix.Munmap(aligned))
 }
+
+// AdoptLogin waits for the guest's only SRP login, and logs it out when the test ends.
+func AdoptLogin(t testing.TB) *Session {
+	t.Helper()
+	session := &Session{}
+	Eventually(t, "a login with a disk", func() bool {
+		ports, _ := filepath.Glob("/sys/class/srp_remote_ports/port-*")
+		if len(ports) != 1 {
+			return false
+		}
+		_, err := fmt.Sscanf(filepath.Base(ports[0]), "port-%d:", &session.Host)
+		return err == nil && len(session.LUNs(t)) > 0
+	})
+	t.Cleanup(func() { session.Logout(t) })
+	return session
+}
