@@ -5,7 +5,9 @@ package upgrade
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -240,6 +242,8 @@ func TestUpgradeAndGoBack(t *testing.T) {
 	lab.Contains(t, seen["image: reservations"], "Key=0xa1", "Reservation holder")
 	lab.Contains(t, seen[offline+": readiness"], "not ready")
 	s.expectKeptOut(today)
+	refusal, _ := lab.Try(t, "srptd", "upgrade", "--socket", s.daemon.Socket)
+	lab.Contains(t, refusal, "first release", "restart")
 	h.stop()
 
 	t.Log("today's")
@@ -267,4 +271,32 @@ func TestUpgradeAndGoBack(t *testing.T) {
 	h = s.login()
 	h.expect(seen)
 	h.stop()
+}
+
+// A Ceph image is closed and opened again, and the other stores are passed on.
+func TestHandOverWithEveryKindOfStore(t *testing.T) {
+	s := newSite(t)
+	program, err := exec.LookPath("srptd")
+	lab.Must(t, err)
+	link := filepath.Join(t.TempDir(), "srptd")
+	lab.Must(t, os.Symlink(program, link))
+	// The pipeline lasts as long as any process has its output.
+	s.start(release{"env", "PATH=" + filepath.Dir(link) + ":" + os.Getenv("PATH"), "sh", "-c", `"$@" | cat`, "sh"}, "file", "device", "image")
+	defer s.daemon.Kill(t)
+	h := s.login()
+	defer h.session.Logout(t)
+	lab.Write(t, h.session.PortFile("reconnect_delay"), "1")
+	h.change("c3")
+	seen := h.look()
+
+	lab.Run(t, "ln", "-sfn", lab.Rig(t, "released")+"/srptd", link)
+	refusal, _ := lab.Try(t, "srptd", "upgrade", "--socket", s.daemon.Socket)
+	lab.Contains(t, refusal, "nothing has changed", "first release")
+
+	lab.Run(t, "ln", "-sfn", program, link)
+	lab.Run(t, "srptd", "upgrade", "--socket", s.daemon.Socket)
+	h.eachOnline(func(_ string, disk lab.Disk) { lab.Must(t, disk.ReadAt(make([]byte, 4*lab.KiB), 0)) })
+	if got := h.look(); !maps.Equal(got, seen) {
+		t.Errorf("before the upgrade the host saw\n%q\nand after it\n%q", seen, got)
+	}
 }

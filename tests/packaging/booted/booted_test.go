@@ -133,11 +133,22 @@ func TestTheLifeOfAnInstallation(t *testing.T) {
 	t.Log("the watchdog is fed while a store is stalled")
 	stall(s, session.Disk(t, 1))
 
-	t.Log("an upgrade keeps the process and the configuration")
+	t.Log("a new package keeps the process and the configuration")
 	lab.Contains(t, s.run("dpkg --install /newer.deb </dev/null; srptd version; srptd status"), "srptd 1.0.0 (", "srptd 1.0.0~rc1: healthy")
 	if s.show("MainPID") != pid || lab.Read(t, s.path(configFile)) != strings.TrimSpace(mine) {
 		t.Error("the upgrade restarted the daemon or changed its configuration")
 	}
+
+	t.Log("srptd upgrade puts the new version in its place, and systemd follows")
+	lab.Contains(t, s.run("srptd upgrade; srptd status"), "has taken over", "srptd 1.0.0: healthy")
+	old := pid
+	pid = s.show("MainPID")
+	lab.Contains(t, s.run("srptd status --json"), `"pid": `+pid)
+	lab.Eventually(t, "the old process to end", func() bool { _, status := s.try("kill -0 " + old); return status != 0 })
+	session.Disk(t, 1).Verify(t, "--size=1m")
+	fed := s.show("WatchdogTimestampMonotonic")
+	lab.Eventually(t, "the new process to feed the watchdog", func() bool { return s.show("WatchdogTimestampMonotonic") != fed })
+	lab.Contains(t, s.run("systemctl reload srptd; systemctl show srptd"), "ActiveState=active", "NRestarts=0", "MainPID="+pid)
 
 	t.Log("after a crash, the new version serves the same login, under the manual's device policy")
 	confine(s, device)
@@ -155,6 +166,8 @@ func TestTheLifeOfAnInstallation(t *testing.T) {
 	s.run("echo InfiniBand >/run/link_layer; mount --bind /run/link_layer /sys/class/infiniband/rxe0/ports/1/link_layer")
 	s.run(`sed -i 's/^\[target\]$/&\nnative = "on"/' ` + configFile + "; systemctl restart srptd")
 	lab.Eventually(t, "the port bit", func() bool { return lab.HasPortBit(t, lab.Device) })
+	s.run("srptd upgrade") // The purge must stop a process that systemd did not start.
+	lab.Eventually(t, "the port bit again", func() bool { return lab.HasPortBit(t, lab.Device) })
 
 	t.Log("the bundle has the journal, and no register from the crash")
 	bundle := s.run("journalctl --sync; srptd doctor --bundle --output /run/bundle; cat /run/bundle")
