@@ -117,6 +117,8 @@ func (t *Task) concludeChange(err error) {
 		t.finish(StatusReservationConflict)
 	case errors.Is(err, syscall.EAGAIN):
 		t.finish(StatusBusy)
+	case errors.Is(err, syscall.ENOLINK):
+		t.failWith(sense.BecomingReady)
 	default:
 		t.failWith(sense.TargetFailure)
 	}

@@ -41,7 +41,7 @@ type ReservationStore interface {
 	//     gateway has applied next or has been fenced;
 	//   - ErrStaleRevision and the current document; or
 	//   - any other error, if nothing has changed or a change may still reach Watch.
-	//     Hosts retry one that matches syscall.EAGAIN.
+	//     Hosts retry one that matches syscall.EAGAIN, and get NOT READY for syscall.ENOLINK.
 	CompareAndSet(revision uint64, next *ReservationDocument, done func(current ReservationDocument, err error))
 
 	// Watch has apply called with the documents after the given revision that other

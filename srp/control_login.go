@@ -70,8 +70,8 @@ func (t *Target) identify(c *connection) (swapped bool, err error) {
 	}
 	err = c.login.Decode(c.request.Private, layout)
 	// The old I/O class swaps the halves of both port IDs.
-	idExt, iocGUID := t.opts.ID.Halves()
-	swapped = c.login.Target != t.opts.ID && c.login.Target == wire.NewPortID(iocGUID, idExt)
+	askedExt, askedGUID := c.login.Target.Halves()
+	swapped = !slices.Contains(t.ids, c.login.Target) && slices.Contains(t.ids, wire.NewPortID(askedGUID, askedExt))
 	extension, guid := c.login.Initiator.Halves()
 	if swapped {
 		guid = extension
@@ -86,13 +86,13 @@ func (t *Target) identify(c *connection) (swapped bool, err error) {
 // vet checks all that needs no resources.
 func (t *Target) vet(c *connection) *refusal {
 	swapped, err := t.identify(c)
-	idExt, iocGUID := t.opts.ID.Halves()
+	idExt, iocGUID := t.ids[0].Halves()
 	switch {
 	case !t.peers.of(c.peer, t.policy.LoginRate).logins.AllowN(t.now(), 1):
 		return refuse(CauseRate, wire.RejectNoResources, "more than %d logins a second; see login_rate", t.policy.LoginRate)
 	case err != nil:
 		return refuse(CauseProtocol, wire.RejectUnspecified, "not an SRP login: %v", err)
-	case c.login.Target != t.opts.ID && !swapped:
+	case !slices.Contains(t.ids, c.login.Target) && !swapped:
 		askedExt, askedGUID := c.login.Target.Halves()
 		return refuse(CauseWrongTarget, wire.RejectNexus, "the host asked for id_ext=%016x,ioc_guid=%016x, but this target is id_ext=%016x,ioc_guid=%016x",
 			askedExt, askedGUID, idExt, iocGUID)

@@ -71,6 +71,7 @@ type Target struct {
 	pooled atomic.Int64 // the part of memory.used that is data buffers
 
 	// The rest belongs to the control loop.
+	ids          []wire.PortID // that logins may name
 	timers       timers
 	policy       *Policy
 	devices      []*device
@@ -104,6 +105,7 @@ func New(opts Options) *Target {
 		opts.Clock = func() time.Duration { return time.Since(t.epoch) }
 	}
 	t.opts, t.starting = opts, opts.HoldLogins
+	t.ids = []wire.PortID{opts.ID}
 	t.policy.applyDefaults()
 	t.memory.limit = int64(opts.MemoryLimit)
 	bell := make(chan struct{}, 1)
@@ -123,6 +125,12 @@ func New(opts Options) *Target {
 
 // Deliver takes an event from the fabric.
 func (t *Target) Deliver(e Event) { t.mail.Post(func() { t.handle(e) }) }
+
+// SetID replaces Options.ID for later logins, which may also name one of the aliases.
+func (t *Target) SetID(id wire.PortID, aliases ...wire.PortID) {
+	ids := append([]wire.PortID{id}, aliases...)
+	t.mail.Post(func() { t.ids = ids })
+}
 
 // Shutdown logs every host out, waits for the adapters and the stores, closes
 // the devices and calls done. Stop the fabric's listeners first.

@@ -1,0 +1,105 @@
+package scsi
+
+import (
+	"slices"
+
+	"github.com/srptd/srptd/scsi/internal/reserve"
+)
+
+// Lasting returns the Data with which another server can take the disk over: all reservations
+// and modes, whatever APTPL says. It leaves out the history, so a change that does nothing else
+// leaves it as it was. It fails for Data that no disk would accept.
+func (doc ReservationDocument) Lasting() ([]byte, error) {
+	decoded, err := reserve.Decode(doc.Data)
+	if err != nil {
+		return nil, err
+	}
+	return (&reserve.Document{State: decoded.State}).Encode(), nil
+}
+
+// Takeover describes a server that serves a disk in place of another, whose ports no longer carry data.
+type Takeover struct {
+	// Twin gives the server's own port that stands for a port of the other. It gives an own port as it is.
+	Twin func(PortID) PortID
+	// Present are the nexuses that are logged in to the server.
+	Present []NexusID
+}
+
+// Apply returns the Data of a ReservationDocument in which each initiator port has the rights,
+// through the server's own ports, that it had through the other's. No other initiator port gains any.
+//
+//   - The registrations of one that has none here move here.
+//   - One that has the same key on both servers holds its reservation here.
+//   - A RESERVE moves if its initiator port is present, and otherwise ends, as when a nexus is lost.
+func (t Takeover) Apply(data []byte) ([]byte, error) {
+	doc, err := reserve.Decode(data)
+	if err != nil || data == nil {
+		return nil, err
+	}
+	before := slices.Clone(doc.Registrations)
+	for i := range doc.Registrations {
+		r := &doc.Registrations[i]
+		if t.owns(r.Nexus) {
+			continue
+		}
+		isHere := func(other reserve.Registration) bool {
+			return t.owns(other.Nexus) && sameInitiator(other.Nexus, r.Nexus)
+		}
+		if slices.ContainsFunc(before, isHere) {
+			t.passHold(&doc.State, r)
+			continue
+		}
+		for _, to := range append(t.presentAs(r.Nexus), t.twinOf(r.Nexus)) {
+			if doc.Find(to) == nil {
+				r.Nexus = to
+				break
+			}
+		}
+	}
+	if from := doc.Reserver; from != nil {
+		doc.Reserver = nil
+		if present := t.presentAs(*from); len(present) > 0 {
+			doc.Reserver = &present[0]
+		}
+	}
+	return doc.Encode(), nil
+}
+
+// passHold gives the reservation that from holds to a registration here of the same initiator port and key.
+func (t Takeover) passHold(state *reserve.State, from *reserve.Registration) {
+	candidates := append(t.presentAs(from.Nexus), t.twinOf(from.Nexus))
+	for _, r := range state.Registrations {
+		if t.owns(r.Nexus) && sameInitiator(r.Nexus, from.Nexus) {
+			candidates = append(candidates, r.Nexus)
+		}
+	}
+	for _, nexus := range candidates {
+		if to := state.Find(nexus); from.Holder && to != nil && !to.Holder && to.Key == from.Key {
+			from.Holder, to.Holder = false, true
+		}
+	}
+}
+
+func (t Takeover) owns(n reserve.Nexus) bool { return t.twinOf(n) == n }
+
+func (t Takeover) twinOf(n reserve.Nexus) reserve.Nexus {
+	n.Port = uint16(t.Twin(PortID(n.Port)))
+	return n
+}
+
+// presentAs returns the nexuses by which n's initiator port is logged in, n's twin first.
+func (t Takeover) presentAs(n reserve.Nexus) (found []reserve.Nexus) {
+	for _, id := range t.Present {
+		switch present := id.key(); {
+		case present == t.twinOf(n):
+			found = slices.Insert(found, 0, present)
+		case sameInitiator(present, n):
+			found = append(found, present)
+		}
+	}
+	return found
+}
+
+func sameInitiator(a, b reserve.Nexus) bool {
+	return a.Initiator == b.Initiator && a.Origin == b.Origin
+}
