@@ -36,6 +36,7 @@ type Config struct {
 	Pprof bool
 
 	Target Target
+	Pair   Pair
 	Disks  []Disk
 	Hosts  []Host
 }

@@ -58,6 +58,7 @@ type loader struct {
 
 	claims     map[claim]Position
 	references []reference
+	pairPos    Position
 }
 
 func newLoader() *loader {
@@ -66,6 +67,7 @@ func newLoader() *loader {
 
 func (l *loader) finish() (*Config, error) {
 	l.checkReferences()
+	l.checkPair()
 	if err := l.err(l.config.Files); err != nil {
 		return nil, err
 	}

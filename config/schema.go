@@ -24,6 +24,7 @@ func (l *loader) topKeys() keys {
 		"pprof":      one(&c.Pprof, parseBool),
 		"include":    func(v value) { l.includes = v.list() },
 		"target":     l.readTarget,
+		"pair":       l.readPair,
 		"disk":       func(v value) { readTables(v, l.readDisk) },
 		"host":       func(v value) { readTables(v, l.readHost) },
 	}
@@ -122,6 +123,7 @@ func mappingKeys(m *Mapping) keys {
 const (
 	atTop     = "at the top of the main file, above any table"
 	inTarget  = "in [target]"
+	inPair    = "in [pair]"
 	inDisk    = "in [[disk]]"
 	inHost    = "in [[host]]"
 	inMapping = "in a LUN mapping"
@@ -133,6 +135,7 @@ func schema() map[string][]string {
 	return map[string][]string{
 		atTop:     l.topKeys().names(),
 		inTarget:  targetKeys(new(Target)).names(),
+		inPair:    pairKeys(new(Pair)).names(),
 		inDisk:    diskKeys(new(Disk), new(store)).names(),
 		inHost:    l.hostKeys(new(Host)).names(),
 		inMapping: mappingKeys(new(Mapping)).names(),
@@ -161,7 +164,7 @@ func readTable(v value, where string, known keys, required ...string) {
 
 func keyHint(key, where string, known []string) string {
 	all := schema()
-	for _, table := range []string{atTop, inTarget, inDisk, inHost} {
+	for _, table := range []string{atTop, inTarget, inPair, inDisk, inHost} {
 		if table != where && slices.Contains(all[table], key) {
 			return " here; it belongs " + table
 		}

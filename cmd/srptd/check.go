@@ -43,10 +43,12 @@ func newCheckCommand() *cobra.Command {
 
 // checkReport shows how a configuration was understood, or what is wrong with it.
 type checkReport struct {
-	Valid  bool          `json:"valid"`
-	Errors []checkError  `json:"errors"`
-	Disks  []checkedDisk `json:"disks"`
-	Hosts  []checkedHost `json:"hosts"`
+	Valid  bool         `json:"valid"`
+	Errors []checkError `json:"errors"`
+	// Pair says that the target starts as the standby of a pair.
+	Pair  bool          `json:"pair,omitempty"`
+	Disks []checkedDisk `json:"disks"`
+	Hosts []checkedHost `json:"hosts"`
 }
 
 type checkError struct {
@@ -82,6 +84,7 @@ func newCheckReport(cfg *config.Config, err error) *checkReport {
 	if err != nil {
 		return report
 	}
+	report.Pair = cfg.Pair.Enabled()
 	for _, disk := range cfg.Disks {
 		report.Disks = append(report.Disks, checkedDisk{
 			Name: disk.Name, Path: disk.Path, Size: int64(disk.Size), Cache: string(disk.Cache), ReadOnly: disk.ReadOnly,
@@ -115,6 +118,9 @@ func (r *checkReport) Text() string {
 		for _, m := range host.LUNs {
 			fmt.Fprintf(&text, "  LUN %d: %s%s\n", m.LUN, m.Disk, readOnly(m.ReadOnly))
 		}
+	}
+	if r.Pair {
+		text.WriteString("one of a pair: it starts as the standby\n")
 	}
 	if len(r.Hosts) == 0 {
 		text.WriteString("no [[host]]: nobody is allowed to log in\n")

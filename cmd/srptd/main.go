@@ -116,6 +116,8 @@ func newRootCommand() *cobra.Command {
 		newDiskCommand(),
 		newDisconnectCommand(),
 		newUnblockCommand(),
+		newPromoteCommand(),
+		newDemoteCommand(),
 		newVersionCommand(),
 		newManCommand(),
 		newUdevCommand(),

@@ -18,6 +18,8 @@ const (
 	// DiskBadState means that a state file of the disk is damaged or too new.
 	DiskBadState DiskState = "bad-state"
 	DiskOffline  DiskState = "offline"
+	// DiskStandby is every disk of the standby machine of a pair.
+	DiskStandby DiskState = "standby"
 )
 
 // Retried reports whether the daemon keeps trying to open a disk in this state.

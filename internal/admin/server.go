@@ -79,6 +79,8 @@ func Handler(s Service) *http.ServeMux {
 	mux.Handle("POST "+routeDisk, action(s.Disk))
 	mux.Handle("POST "+routeDisconnect, action(s.Disconnect))
 	mux.Handle("POST "+routeUnblock, action(s.Unblock))
+	mux.Handle("POST "+routePromote, action(s.Promote))
+	mux.Handle("POST "+routeDemote, action(s.Demote))
 	return mux
 }
 

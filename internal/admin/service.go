@@ -13,6 +13,8 @@ type Service interface {
 	Disk(ctx context.Context, request DiskRequest) (Report, error)
 	Disconnect(ctx context.Context, request DisconnectRequest) (Report, error)
 	Unblock(ctx context.Context, request UnblockRequest) (Report, error)
+	Promote(ctx context.Context, request PromoteRequest) (Report, error)
+	Demote(ctx context.Context, request DemoteRequest) (Report, error)
 }
 
 const (
@@ -22,6 +24,8 @@ const (
 	routeDisk       = "/v1/disk"
 	routeDisconnect = "/v1/disconnect"
 	routeUnblock    = "/v1/unblock"
+	routePromote    = "/v1/promote"
+	routeDemote     = "/v1/demote"
 )
 
 // ReloadRequest is the body of POST /v1/reload.
@@ -95,5 +99,5 @@ type failure struct {
 }
 
 type request interface {
-	ReloadRequest | UpgradeRequest | DiskRequest | DisconnectRequest | UnblockRequest
+	ReloadRequest | UpgradeRequest | DiskRequest | DisconnectRequest | UnblockRequest | PromoteRequest | DemoteRequest
 }

@@ -19,6 +19,9 @@ type Status struct {
 	// Problems is empty unless the target is degraded. Each says what to do.
 	Problems []string `json:"problems"`
 
+	// Pair is null unless the configuration has a [pair] table.
+	Pair *Pair `json:"pair"`
+
 	Ports    []Port    `json:"ports"`
 	Disks    []Disk    `json:"disks"`
 	Hosts    []Host    `json:"hosts"`

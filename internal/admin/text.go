@@ -21,6 +21,7 @@ func (s *Status) Text() string {
 		health = "DEGRADED"
 	}
 	p.line(fmt.Sprintf("srptd %s: %s, up %s, buffers %s of %s", s.Version, health, age(now, s.Started), Bytes(float64(s.Memory.Used)), Bytes(float64(s.Memory.Limit))))
+	p.pair(s.Pair)
 	p.list("Problems", s.Problems)
 	p.list("Hosts log in with", s.AddTarget)
 	p.ports(s.Ports)

@@ -20,6 +20,7 @@ import (
 	"github.com/srptd/srptd/internal/daemon/handover"
 	"github.com/srptd/srptd/internal/daemon/ledger"
 	"github.com/srptd/srptd/internal/daemon/numa"
+	"github.com/srptd/srptd/internal/daemon/pair"
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/memlock"
 	"github.com/srptd/srptd/scsi"
@@ -59,6 +60,10 @@ type Options struct {
 	StartSuccessor func() (*handover.Successor, error)
 	// Predecessor, if set, leads to the daemon that Start takes over from.
 	Predecessor *handover.Link
+	// Active starts the machine of a pair in the active role, in place of a process that was.
+	Active bool
+	// DialPeer, if set, connects the machine of a pair to the other.
+	DialPeer pair.Dial
 }
 
 // Daemon is a running target. Its methods may be called from any goroutine.
@@ -76,7 +81,10 @@ type Daemon struct {
 	agent       *dm.Agent
 	socket      *endpoint
 	pollers     int
-	idExt, guid uint64
+	idExt, guid uint64 // see ids
+	// pair is nil for a lone target. With it, state is the machine's own directory.
+	pair    *pair.Machine
+	pairIDs atomic.Pointer[targetIDs]
 
 	lines   lineBook
 	ports   portNumbers

@@ -67,14 +67,14 @@ func pkeys(target *config.Target) (keys []uint16) {
 
 func (d *Daemon) discovery(cfg *config.Config) dm.Config {
 	const nativeServiceBase = 0x13f0000
-	target := &cfg.Target
+	target, ids := &cfg.Target, d.ids()
 	hostname, _ := os.Hostname() // The name is only shown to people.
 	return dm.Config{
 		Profile: dm.Profile{
-			IOCGUID: d.guid, IDExt: d.idExt, ServiceID: nativeServiceBase + uint64(target.NativePorts()[0]), Name: "srptd " + hostname,
+			IOCGUID: ids.guid, IDExt: ids.idExt, ServiceID: nativeServiceBase + uint64(target.NativePorts()[0]), Name: "srptd " + hostname,
 		},
 		UsesPort: func(port dm.Port, guid uint64) bool {
-			return target.Native != config.Off && target.UsesPort(port.Device, uint8(port.Number), config.GUID(guid))
+			return ids.guid != 0 && target.Native != config.Off && target.UsesPort(port.Device, uint8(port.Number), config.GUID(guid))
 		},
 		PKeys: pkeys(target),
 	}
@@ -116,8 +116,12 @@ func (d *Daemon) followFabric() {
 
 // paths returns a line, without initiator_ext, for each endpoint.
 func (d *Daemon) paths() (lines []addtarget.Line) {
+	ids := d.ids()
+	if ids.guid == 0 {
+		return nil
+	}
 	for _, e := range d.fabric.Endpoints() {
-		line := addtarget.Line{IDExt: d.idExt, IOCGUID: d.guid, Dest: e.Addr}
+		line := addtarget.Line{IDExt: ids.idExt, IOCGUID: ids.guid, Dest: e.Addr}
 		if e.Native() {
 			line.DGID, line.PKey, line.ServiceID = e.Service.GID, e.Service.PKey, e.Service.ID
 		}

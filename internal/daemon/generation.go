@@ -19,6 +19,8 @@ type generation struct {
 	named   map[string]*disk.Disk
 	entries map[string]config.Disk
 	claims  *state.Plan
+	// mirrored takes the place of all but cfg in the generation that a standby shows.
+	mirrored map[string]mirroredDisk
 }
 
 // plan makes the generation for a configuration, with the disks of the current one where
@@ -33,7 +35,7 @@ func (d *Daemon) plan(cfg *config.Config) (*generation, error) {
 		}
 		wishes[i] = state.Wish{Key: key, Pins: disk.PinsOf(entry)}
 	}
-	claims, err := d.state.Plan(wishes)
+	claims, err := d.diskEnv.Dir.Plan(wishes)
 	_, duplicate := errors.AsType[*state.DuplicateError](err)
 	_, taken := errors.AsType[*state.PredecessorError](err)
 	if duplicate || taken {

@@ -15,6 +15,9 @@ import (
 
 // Disk implements admin.Service.
 func (d *Daemon) Disk(ctx context.Context, request admin.DiskRequest) (admin.Report, error) {
+	if err := d.requireActive(); err != nil {
+		return admin.Report{}, err
+	}
 	k := d.current.Load().named[strings.ToLower(request.Name)]
 	if k == nil {
 		return admin.Report{}, admin.Reject("there is no disk %q; `srptd status` lists them", request.Name)
@@ -39,6 +42,9 @@ func (d *Daemon) Disk(ctx context.Context, request admin.DiskRequest) (admin.Rep
 		return admin.Report{Changes: []string{fmt.Sprintf("disk %s has no reservations or registrations", k.Name())}}, nil
 	}
 	report := admin.Report{Changes: []string{fmt.Sprintf("disk %s is %s", k.Name(), k.Shape().State)}, Warnings: troublesOf(k)}
+	if request.NewIdentity && request.Force {
+		report.Warnings = append(report.Warnings, d.pardon()...)
+	}
 	for _, clash := range d.ledger.Clashes(d.current.Load().offers(labelID)) { // It may have come up as another disk.
 		if clash.New == k.Name() {
 			report.Warnings = append(report.Warnings, clash.Withheld())
@@ -49,7 +55,7 @@ func (d *Daemon) Disk(ctx context.Context, request admin.DiskRequest) (admin.Rep
 
 // whom resolves the operator's word for some initiators to its usual spelling and a test for them.
 func (d *Daemon) whom(word string) (name string, match func(host string, peer srp.Peer) bool, err error) {
-	if entry := d.Config().Host(word); entry != nil {
+	if entry := d.inEffect().cfg.Host(word); entry != nil {
 		return entry.Name, func(host string, _ srp.Peer) bool { return host == entry.Name }, nil
 	}
 	allow, err := config.ParseAllow(word)
@@ -65,6 +71,9 @@ func (d *Daemon) Disconnect(_ context.Context, request admin.DisconnectRequest) 
 		return report, err
 	}
 	defer d.endChange()
+	if err := d.requireActive(); err != nil && request.Block {
+		return report, err
+	}
 	name, match, err := d.whom(request.Host)
 	if err != nil {
 		return report, err
@@ -87,6 +96,9 @@ func (d *Daemon) Unblock(_ context.Context, request admin.UnblockRequest) (repor
 		return report, err
 	}
 	defer d.endChange()
+	if err := d.requireActive(); err != nil {
+		return report, err
+	}
 	// A blocked host may have left the configuration since.
 	name := strings.ToLower(request.Host)
 	if resolved, _, err := d.whom(request.Host); err == nil {
@@ -105,7 +117,7 @@ func (d *Daemon) Unblock(_ context.Context, request admin.UnblockRequest) (repor
 
 // setBlocked returns once no command of a blocked host can reach a disk, or with a warning.
 func (d *Daemon) setBlocked(name string, blocked bool) (warnings []string, err error) {
-	if err := d.state.SetBlocked(name, blocked); err != nil {
+	if err := d.stateDir().SetBlocked(name, blocked); err != nil {
 		return nil, err
 	}
 	if err := d.loadBlocked(); err != nil {

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -53,6 +54,9 @@ func (d *Daemon) setPolicyLocked(done func()) {
 		return luns
 	}
 	d.target.SetPolicy(policy, done)
+	if d.pair != nil && d.shown.mirrored == nil {
+		d.pair.Changed()
+	}
 }
 
 // relabeled implements disk.Env.Relabeled.
@@ -86,8 +90,11 @@ func nobodyAllowed(cfg *config.Config) string {
 	return "nobody is allowed to log in; add a [[host]] to the configuration"
 }
 
+// stateDir is for the start, and for those who hold changing while the daemon is active.
+func (d *Daemon) stateDir() *state.Dir { return cmp.Or(d.diskEnv.Dir, d.state) }
+
 func (d *Daemon) loadBlocked() error {
-	blocked, err := d.state.Blocked()
+	blocked, err := d.stateDir().Blocked()
 	if err == nil {
 		d.blocked.Store(&blocked)
 	}
@@ -113,8 +120,8 @@ func (g *generation) policy(blocked []string) srp.Policy {
 			host.Allow = append(host.Allow, ruleOf(allow))
 		}
 		for _, m := range entry.LUNs {
-			if k := g.named[m.Disk]; !k.Label().Hidden {
-				host.LUNs[scsi.LUN(m.LUN)] = scsi.Mapping{Disk: k.Unit(), ReadOnly: m.ReadOnly || readOnly[m.Disk]}
+			if unit := g.unitOf(m.Disk); unit != nil {
+				host.LUNs[scsi.LUN(m.LUN)] = scsi.Mapping{Disk: unit, ReadOnly: m.ReadOnly || readOnly[m.Disk]}
 			}
 		}
 		policy.Hosts = append(policy.Hosts, host)
@@ -125,6 +132,14 @@ func (g *generation) policy(blocked []string) srp.Policy {
 		}
 	}
 	return policy
+}
+
+// unitOf returns nil for a disk that no host may be shown yet.
+func (g *generation) unitOf(name string) *scsi.Disk {
+	if k := g.named[name]; k != nil && !k.Label().Hidden {
+		return k.Unit()
+	}
+	return g.mirrored[name].unit
 }
 
 // labelID is the ID under which hosts see a disk, or "" if they cannot know it yet.
@@ -140,7 +155,11 @@ func (g *generation) offersByHost(idOf func(*disk.Disk) state.DiskID) map[string
 	for _, entry := range g.cfg.Hosts {
 		offer := make(ledger.Offer, len(entry.LUNs))
 		for _, m := range entry.LUNs {
-			offer[scsi.LUN(m.LUN)] = state.SeenDisk{ID: idOf(g.named[m.Disk]), Name: m.Disk}
+			id := g.mirrored[m.Disk].ID
+			if k := g.named[m.Disk]; k != nil {
+				id = idOf(k)
+			}
+			offer[scsi.LUN(m.LUN)] = state.SeenDisk{ID: id, Name: m.Disk}
 		}
 		offers[entry.Name] = offer
 	}

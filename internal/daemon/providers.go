@@ -25,7 +25,7 @@ func (d *Daemon) newProvider(entry config.Disk) disk.Provider {
 		// The cluster's keys do not change while srptd runs.
 		return &ceph.Provider{Cluster: d.opts.Config.Target.Ceph, Server: d.server, Ports: d.ports.list, DropHosts: d.dropHostsOf}
 	default:
-		return &local.Path{StateDir: d.state.Path()}
+		return &local.Path{StateDir: d.opts.Config.StateDir}
 	}
 }
 

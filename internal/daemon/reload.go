@@ -54,6 +54,13 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 	if keys := changes.RestartKeys(); len(keys) > 0 {
 		return report, admin.Reject("nothing was applied: changing %s needs a restart or, unless hosts would see other disks, `srptd upgrade`", strings.Join(keys, ", "))
 	}
+	if d.requireActive() != nil {
+		rest, err := d.reloadStandby(cfg, request)
+		if err != nil {
+			return admin.Report{}, err
+		}
+		return merge(report, rest), nil
+	}
 	next, err := d.plan(cfg)
 	if err != nil {
 		return admin.Report{}, err
@@ -122,10 +129,7 @@ func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report)
 	for i, k := range next.disks {
 		k.Want(next.cfg.Disks[i])
 	}
-	d.current.Store(next)
-	ConfigureLog(d.log, next.cfg)
-	d.agent.Update(d.discovery(next.cfg))
-	d.followFabric()
+	d.putInForce(next)
 
 	failures := d.reconcile(next.disks)
 	if force {
@@ -133,6 +137,9 @@ func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report)
 	}
 	drained := make(chan struct{})
 	d.applyPolicy(next, func() { close(drained) })
+	if force {
+		report.Warnings = append(report.Warnings, d.pardon()...)
+	}
 	gone := old.without(next)
 	unclosed := d.retire(gone, drained)
 	if len(unclosed) == 0 && len(gone) > 0 && len(failures) > 0 {
@@ -149,6 +156,17 @@ func (d *Daemon) commit(old, next *generation, force bool) (report admin.Report)
 		report.Warnings = append(report.Warnings, clash.Withheld())
 	}
 	return report
+}
+
+// putInForce applies all of a generation but its disks and hosts.
+func (d *Daemon) putInForce(next *generation) {
+	d.current.Store(next)
+	ConfigureLog(d.log, next.cfg)
+	d.agent.Update(d.discovery(next.cfg))
+	d.followFabric()
+	if d.pair != nil {
+		d.pair.Configure(next.cfg)
+	}
 }
 
 // retire closes disks that have left the configuration, once drained says that hosts have lost them.

@@ -37,7 +37,7 @@ func Start(opts Options) (*Daemon, error) {
 }
 
 func (d *Daemon) start(cfg *config.Config) (err error) {
-	d.state, err = state.Open(cfg.StateDir)
+	d.state, err = state.Open(ownDir(cfg))
 	if err != nil {
 		return err
 	}
@@ -54,6 +54,9 @@ func (d *Daemon) start(cfg *config.Config) (err error) {
 		return err
 	}
 	d.setDiskEnv()
+	if d.pair != nil {
+		return d.servePair(cfg)
+	}
 	first, err := d.plan(cfg)
 	if err != nil {
 		return err
@@ -66,6 +69,9 @@ func (d *Daemon) readState(cfg *config.Config) (err error) {
 	d.ledger, err = ledger.Open(d.state, d.log)
 	if err != nil {
 		return err
+	}
+	if cfg.Pair.Enabled() {
+		return d.openPair(cfg)
 	}
 	return d.readTarget(cfg)
 }
@@ -124,11 +130,19 @@ func (d *Daemon) serveFirst(first *generation) error {
 	for _, clash := range d.ledger.Clashes(first.offers(labelID)) {
 		d.log.WithField("reason", clash.Withheld()).Warn("not as configured")
 	}
-	d.announce(first.cfg)
+	d.openDoors(first.cfg)
+	return nil
+}
+
+// openDoors is the end of every start.
+func (d *Daemon) openDoors(cfg *config.Config) {
+	d.announce(cfg)
+	if d.pair != nil {
+		d.pair.Start()
+	}
 	d.socket.serve(admin.WithProfiles(admin.Handler(d), func() bool { return d.Config().Pprof }))
 	d.metrics.serve(metrics.Handler(d.Status))
 	go d.watchState()
-	return nil
 }
 
 // openAtStart opens the disks. Those from the command line must all open, unless hosts are using the others already.

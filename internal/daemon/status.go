@@ -12,7 +12,6 @@ import (
 	"github.com/srptd/srptd/cm/dm"
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
-	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/version"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp"
@@ -36,21 +35,21 @@ func (d *Daemon) Status(ctx context.Context) (admin.Status, error) {
 	if err != nil {
 		return admin.Status{}, err
 	}
-	g, blocked := d.current.Load(), *d.blocked.Load()
+	g, cfg, blocked, ids := d.inEffect(), d.Config(), *d.blocked.Load(), d.ids()
 	status := admin.Status{
 		Version: version.String(), PID: os.Getpid(), Started: d.started, Uptime: seconds(time.Since(d.started)),
-		IDExt: config.GUID(d.idExt).String(), IOCGUID: config.GUID(d.guid).String(),
+		IDExt: config.GUID(ids.idExt).String(), IOCGUID: config.GUID(ids.guid).String(),
 		AddTarget: listOf(d.lines.list(), same),
-		Ports:     d.portStatus(g.cfg, target.Devices),
-		Disks:     listOf(g.disks, (*disk.Disk).Status),
+		Ports:     d.portStatus(cfg, target.Devices),
+		Disks:     g.diskStatus(cfg),
 		Hosts:     listOf(g.cfg.Hosts, func(h config.Host) admin.Host { return d.hostStatus(h, blocked, &target) }),
 		Blocked:   listOf(blocked, same),
 		Refusals:  listOf(target.Refusals, refusalStatus),
 		Memory:    admin.Memory{Used: target.Memory, Limit: target.MemoryLimit},
 		Counters:  countersOf(&target),
 	}
-	if len(g.cfg.Files) > 0 {
-		status.ConfigFile = g.cfg.Files[0]
+	if len(cfg.Files) > 0 {
+		status.ConfigFile = cfg.Files[0]
 	}
 	noteHungStores(status.Disks, silences(g.disks, target.Stats))
 	status.Problems = d.problems(&status, target.Channels)
@@ -69,13 +68,18 @@ func listOf[From, To any](list []From, convert func(From) To) []To {
 func same(text string) string { return text }
 
 func (d *Daemon) problems(status *admin.Status, channels []srp.ChannelStatus) []string {
-	problems := []string{}
+	problems, informed := []string{}, true
+	if d.pair != nil {
+		var ofPair []string
+		status.Pair, ofPair = d.pair.Status()
+		problems, informed = append(problems, ofPair...), status.Pair.Informed
+	}
 	if err := d.fabric.Err(); err != nil {
 		problems = append(problems, err.Error())
-	} else if len(status.AddTarget) == 0 {
+	} else if len(status.AddTarget) == 0 && informed {
 		problems = append(problems, "no host can log in: no active RDMA port has an address that is listened on; run `srptd doctor`")
 	}
-	if len(status.Hosts) == 0 {
+	if len(status.Hosts) == 0 && informed {
 		problems = append(problems, nobodyAllowed(d.Config()))
 	}
 	confined := len(d.Config().Target.Ports) > 0
@@ -189,7 +193,7 @@ func (d *Daemon) hostStatus(entry config.Host, blocked []string, target *srp.Sta
 		}
 		paths[c.Nexus] = true
 		// Only Windows builds its own port ID from the target's id_ext.
-		if extension, _ := c.Peer.Initiator.Halves(); c.Native && extension == d.idExt {
+		if extension, _ := c.Peer.Initiator.Halves(); c.Native && extension == d.ids().idExt {
 			host.NoReconnect = true
 		}
 		host.Channels = append(host.Channels, admin.Channel{

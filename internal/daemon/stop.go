@@ -169,6 +169,9 @@ func (d *Daemon) closeState() (err error) {
 	if d.ledger != nil {
 		err = d.ledger.Close()
 	}
+	if d.pair != nil {
+		err = errors.Join(err, d.pair.Close())
+	}
 	if d.state == nil {
 		return err
 	}

@@ -99,7 +99,7 @@ func (t *takeover) receiveOffer() error {
 }
 
 // fixedKeys are the endings of the keys that no upgrade applies. Those of identities are judged by what hosts would be shown.
-var fixedKeys = []string{"state_dir", ".physical_block_size", ".gateway"}
+var fixedKeys = []string{"state_dir", ".physical_block_size", ".gateway", "pair.machines", "pair.local_dir"}
 
 // check does to the new configuration what a reload would, in a daemon of its own that only reads the state directory.
 func (t *takeover) check() (err error) {

@@ -48,6 +48,9 @@ func (d *Daemon) Upgrade(ctx context.Context, _ admin.UpgradeRequest) (admin.Rep
 	if d.opts.StartSuccessor == nil {
 		return admin.Report{}, errors.New("srptd runs inside another program here, which it cannot replace; restart that program")
 	}
+	if d.pair != nil {
+		return admin.Report{}, admin.Reject("a machine of a pair is upgraded by a restart while it is the standby")
+	}
 	if err := d.beginChange(); err != nil {
 		return admin.Report{}, err
 	}

@@ -36,6 +36,8 @@ type Env struct {
 	Relabeled func(*Disk)
 	// GiveUp is called before a disk takes a new ID. It refuses if a host may still hold the old one, unless forced.
 	GiveUp func(id state.DiskID, force bool) error
+	// Pair is nil for a lone target.
+	Pair Pair
 }
 
 // Label is what decides which hosts may be shown a disk.
@@ -126,6 +128,12 @@ func New(env *Env, entry config.Disk, key state.Key, known state.Disk) (*Disk, e
 	d.flush.failed.Store(known.FlushFailed)
 	first := d.newView(nil)
 	d.view.Store(first)
+	if env.Pair != nil {
+		d.unit = env.Pair.Unit(entry.Name, d.Label().ID)
+	}
+	if d.unit != nil {
+		return d, nil
+	}
 	var err error
 	d.unit, err = env.Server.NewDisk(entry.Name, first.unit)
 	return d, err

@@ -20,7 +20,11 @@ func (d *Disk) loadReservations() error {
 	if d.reservations != nil {
 		return nil
 	}
-	store, err := readReservations(d.env.Dir.Reservations(d.key))
+	file := d.env.Dir.Reservations(d.key)
+	store, err := readReservations(file)
+	if err == nil && d.env.Pair != nil {
+		store, err = d.env.Pair.Reservations(d.name, store.Load().Data, file.Save)
+	}
 	if err == nil {
 		err = d.inheritReservations(store)
 	}
@@ -52,7 +56,7 @@ func readReservations(file *state.Reservations) (scsi.ReservationStore, error) {
 // saved. The first change after the next start drops them from the file again.
 func (d *Disk) keepReservations() {
 	held := d.unit.Reservations()
-	if d.disowned || d.reservations == nil || d.provider.Traits().Shared || held.Persistent || len(held.Registrations) == 0 {
+	if d.disowned || d.env.Pair != nil || d.reservations == nil || d.provider.Traits().Shared || held.Persistent || len(held.Registrations) == 0 {
 		return
 	}
 	unit, saved := d.view.Load().unit, make(chan struct{})
@@ -75,8 +79,9 @@ func (d *Disk) clearReservations() error {
 	return <-result
 }
 
-func (d *Disk) describeReservations(status *admin.Disk) {
-	held := d.unit.Reservations()
+// DescribeReservations adds a unit's reservations to its status.
+func DescribeReservations(unit *scsi.Disk, status *admin.Disk) {
+	held := unit.Reservations()
 	status.Reservation = held.Type
 	status.Registrations = []admin.Registration{}
 	for _, r := range held.Registrations {

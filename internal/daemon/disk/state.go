@@ -58,6 +58,9 @@ func (d *Disk) changeState(to admin.DiskState, cause error) error {
 		return err
 	}
 	d.logChange(d.view.Swap(next), next)
+	if d.env.Pair != nil && (to != from || !to.Retried()) {
+		d.env.Pair.Changed()
+	}
 	<-drained
 
 	if to == admin.DiskOnline {

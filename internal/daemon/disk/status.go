@@ -23,7 +23,7 @@ func (d *Disk) Status() admin.Disk {
 	if last := d.failures.last.Load(); last != nil {
 		status.LastError = &admin.StoreError{Error: last.err.Error(), Time: last.at}
 	}
-	d.describeReservations(&status)
+	DescribeReservations(d.unit, &status)
 
 	var problems []string
 	failure, ungrown := d.failures.problem(), *d.ungrown.Load()

@@ -45,6 +45,7 @@ func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 	unit := scsi.DiskConfig{
 		Identity:         IdentityOf(entry, d.record),
 		Store:            store,
+		Appearance:       d.standIn(),
 		Expected:         d.state.Retried(),
 		BlockSize:        cmp.Or(d.record.BlockSize, 512),
 		PhysicalBlock:    entry.PhysicalBlockSize,

@@ -33,9 +33,14 @@ const (
 // Start serves handler until the server is closed. It answers up to maxAnswers
 // requests at once, and the others wait.
 func Start(listener net.Listener, handler http.Handler, maxAnswers int, logger logrus.FieldLogger) *http.Server {
+	return StartLarge(listener, handler, maxAnswers, maxBody, logger)
+}
+
+// StartLarge is Start for requests whose bodies have up to maxBody bytes.
+func StartLarge(listener net.Listener, handler http.Handler, maxAnswers int, maxBody int64, logger logrus.FieldLogger) *http.Server {
 	answers := newRoom(maxAnswers, answerGrace)
 	server := &http.Server{
-		Handler:     http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { answer(w, r, handler, answers) }),
+		Handler:     http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { answer(w, r, handler, answers, maxBody) }),
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, clientKey{}, c) },
 		ReadTimeout: readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeader,
 		ErrorLog: log.New(errorLog{logger}, "", 0), // The default writes to standard error, which may block.
@@ -48,7 +53,7 @@ func Start(listener net.Listener, handler http.Handler, maxAnswers int, logger l
 
 type clientKey struct{}
 
-func answer(w http.ResponseWriter, r *http.Request, handler http.Handler, answers *room) {
+func answer(w http.ResponseWriter, r *http.Request, handler http.Handler, answers *room, maxBody int64) {
 	c := r.Context().Value(clientKey{}).(*client)
 	// The body is read first, so that a client that never sends it counts as stalled.
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody))

@@ -60,7 +60,7 @@ type initiator struct {
 	channels int
 }
 
-// Ledger is safe for concurrent use. Only Open, Save and Close wait for the state directory.
+// Ledger is safe for concurrent use. Only Open, Share, Unshare, Save and Close wait for the state directory.
 type Ledger struct {
 	dir *state.Dir
 	log logrus.FieldLogger
@@ -70,6 +70,7 @@ type Ledger struct {
 	changed chan struct{} // wakes keepSaved
 	closing chan struct{}
 	saving  sync.Mutex // keeps saves in order; taken before mu
+	shared  *state.Dir // of a pair, while this machine is active; under saving
 
 	mu         sync.Mutex
 	initiators map[key]*initiator
@@ -97,8 +98,8 @@ func Inspect(dir *state.Dir) (*Ledger, error) {
 	}
 	l := &Ledger{dir: dir, changed: make(chan struct{}, 1), closing: make(chan struct{}), initiators: map[key]*initiator{}}
 	for _, in := range saved {
-		peer := srp.Peer{Initiator: in.PortID, GUID: srp.GUID(in.GUID), Source: in.Source, SourceGID: in.SourceGID}
-		l.initiators[keyOf(peer)] = &initiator{peer: peer, lastLogin: in.LastLogin, luns: in.LUNs, channels: savedChannels(in)}
+		known := initiatorOf(in)
+		l.initiators[keyOf(known.peer)] = known
 	}
 	return l, nil
 }

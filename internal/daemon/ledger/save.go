@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -44,6 +45,9 @@ func (l *Ledger) Save() error {
 		return nil
 	}
 	err := l.dir.SetInitiators(initiators)
+	if l.shared != nil {
+		err = errors.Join(err, l.shared.SetInitiators(initiators))
+	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

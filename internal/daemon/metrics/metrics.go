@@ -49,6 +49,10 @@ var (
 	memoryLimit = gauge("memory_limit_bytes", "The most memory that may be registered.")
 	portActive  = gauge("port_active", "1 if the port's link is active.", "device", "port")
 
+	pairActive     = gauge("pair_active", "1 on the active machine of a pair, otherwise 0.")
+	pairPeerUp     = gauge("pair_peer_up", "1 if the other machine of the pair answers.")
+	pairPeerActive = gauge("pair_peer_active", "1 if the other machine says that it is active, or changing its role.")
+
 	diskOnline      = gauge("disk_online", "1 if the disk is served, 0 if it answers NOT READY.", "disk")
 	diskSize        = gauge("disk_size_bytes", "The size of the disk.", "disk")
 	diskFlushFailed = gauge("disk_flush_failed", "1 from a failed flush until the disk is reopened.", "disk")
@@ -123,7 +127,15 @@ func (s sink) state(status *admin.Status) {
 			s.put(portActive, flag(port.Active), strings.ToValidUTF8(port.Device, "\ufffd"), strconv.Itoa(port.Number))
 		}
 	}
+	if pair := status.Pair; pair != nil {
+		s.put(pairActive, flag(pair.Role == admin.RoleActive))
+		s.put(pairPeerUp, flag(pair.Peer != admin.RoleUnreachable))
+		s.put(pairPeerActive, flag(pair.Peer == admin.RoleActive))
+	}
 	for _, disk := range status.Disks {
+		if disk.State == admin.DiskStandby { // The active machine reports on it.
+			continue
+		}
 		s.put(diskOnline, flag(disk.State == admin.DiskOnline), disk.Name)
 		s.put(diskSize, float64(disk.Size), disk.Name)
 		s.put(diskFlushFailed, flag(disk.FlushFailed), disk.Name)
