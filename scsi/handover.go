@@ -14,10 +14,12 @@ const nexusFormat = 1
 // nexusRecord is what a nexus takes along to another process, which may be of another release.
 // So it has unit attentions by their sense codes.
 type nexusRecord struct {
-	Format     int                   `json:"format"`
-	Attentions []sense.Code          `json:"attentions,omitempty"`
-	LUNs       map[LUN]mappingRecord `json:"luns"`
-	Disks      map[string]diskRecord `json:"disks"`
+	Format     int          `json:"format"`
+	Attentions []sense.Code `json:"attentions,omitempty"`
+	// Ports is only compared, as diskRecord.Traits is.
+	Ports string                `json:"ports"`
+	LUNs  map[LUN]mappingRecord `json:"luns"`
+	Disks map[string]diskRecord `json:"disks"`
 }
 
 type mappingRecord struct {
@@ -49,6 +51,7 @@ type diskRecord struct {
 func (n *Nexus) Snapshot() []byte {
 	record := nexusRecord{
 		Format: nexusFormat, Attentions: codesOf(n.pending.bits.Load()), LUNs: n.mappings(), Disks: map[string]diskRecord{},
+		Ports: fmt.Sprint(n.server.Ports()),
 	}
 	for _, u := range *n.units.Load() {
 		record.Disks[u.disk.name] = u.record()
@@ -94,12 +97,15 @@ func (n *Nexus) Restore(snapshot []byte) error {
 	if len(units) != len(record.LUNs) {
 		n.pending.raise(attentionLUNs)
 	}
-	restored := map[*attachment]bool{}
+	restored, portsChanged := map[*attachment]bool{}, record.Ports != fmt.Sprint(n.server.Ports())
 	for _, u := range units {
 		was, known := record.Disks[u.disk.name]
 		if known && !restored[u.attachment] {
 			restored[u.attachment] = true
 			u.restore(was)
+			if portsChanged {
+				u.pending.raise(attentionAccess)
+			}
 		}
 		if mapping := record.LUNs[u.lun]; mapping.Disk != u.disk.name {
 			n.pending.raise(attentionLUNs)

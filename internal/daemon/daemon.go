@@ -60,8 +60,6 @@ type Options struct {
 	StartSuccessor func() (*handover.Successor, error)
 	// Predecessor, if set, leads to the daemon that Start takes over from.
 	Predecessor *handover.Link
-	// Active starts the machine of a pair in the active role, in place of a process that was.
-	Active bool
 	// DialPeer, if set, connects the machine of a pair to the other.
 	DialPeer pair.Dial
 }
@@ -101,6 +99,8 @@ type Daemon struct {
 	// stopping is closed when Stop is first called. That ends every wait for a store but Stop's own.
 	stopping chan struct{}
 	stopOnce sync.Once
+	// planFirst, if set, takes the place of the first call of plan, which is then for an upgrade.
+	planFirst func() (*generation, error)
 	// replaced is set when an upgrade commits, and succeeded then gets its outcome.
 	replaced  atomic.Bool
 	succeeded chan error

@@ -26,6 +26,10 @@ type generation struct {
 // plan makes the generation for a configuration, with the disks of the current one where
 // the names are the same. It checks their identities, and changes nothing.
 func (d *Daemon) plan(cfg *config.Config) (*generation, error) {
+	if first := d.planFirst; first != nil {
+		d.planFirst = nil
+		return first()
+	}
 	old := d.current.Load()
 	wishes := make([]state.Wish, len(cfg.Disks))
 	for i, entry := range cfg.Disks {

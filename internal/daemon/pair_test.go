@@ -426,15 +426,3 @@ func TestStandbyWithACopiedDirectoryGivesWay(t *testing.T) {
 	b.awaitHealth()
 	b.equal("the groups", b.login(11).groups(), "1:active 257:standby")
 }
-
-func TestDaemonResumesTheActiveRole(t *testing.T) {
-	a, b := newPair(t, pairDisk)
-	a.login(11).reserve(0)
-	a.more = func(opts *daemon.Options) { opts.Active = true }
-	a.restart()
-	a.expectRole(admin.RoleActive)
-	a.login(11).writes(1, "good")
-	a.login(12).writes(2, conflict)
-	h := b.login(11)
-	b.await("the keys", func() bool { return h.keys() == "[254]" })
-}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 
@@ -24,8 +25,10 @@ func ownDir(cfg *config.Config) string {
 }
 
 // openPair takes the place of reading the target's IDs and blocks, which a standby is told.
-func (d *Daemon) openPair(cfg *config.Config) (err error) {
-	d.pair, err = pair.Open(pair.Options{Config: cfg, Daemon: paired{d}, Server: d.server, Local: d.state, Log: d.log, Dial: d.opts.DialPeer})
+func (d *Daemon) openPair(cfg *config.Config, link *net.TCPListener) (err error) {
+	d.pair, err = pair.Open(pair.Options{
+		Config: cfg, Daemon: paired{d}, Server: d.server, Local: d.state, Log: d.log, Dial: d.opts.DialPeer, Listener: link,
+	})
 	if err != nil {
 		return err
 	}
@@ -34,15 +37,11 @@ func (d *Daemon) openPair(cfg *config.Config) (err error) {
 	return nil
 }
 
-// servePair takes the place of serveFirst.
-func (d *Daemon) servePair(cfg *config.Config) error {
+// servePair takes the place of serveFirst. enter gives the machine its first role.
+func (d *Daemon) servePair(cfg *config.Config, enter func() error) error {
 	d.diskEnv.Dir, d.diskEnv.Pair = nil, d.pair
 	d.current.Store(&generation{cfg: cfg})
 	d.numberPorts()
-	enter := d.pair.Recall
-	if d.opts.Active {
-		enter = d.pair.Resume
-	}
 	if err := enter(); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"errors"
+	"net"
 	"runtime"
 	"time"
 
@@ -41,7 +42,7 @@ func (d *Daemon) start(cfg *config.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := d.readState(cfg); err != nil {
+	if err := d.readState(cfg, nil); err != nil {
 		return err
 	}
 	if err := d.bindEndpoints(cfg); err != nil {
@@ -55,7 +56,7 @@ func (d *Daemon) start(cfg *config.Config) (err error) {
 	}
 	d.setDiskEnv()
 	if d.pair != nil {
-		return d.servePair(cfg)
+		return d.servePair(cfg, d.pair.Recall)
 	}
 	first, err := d.plan(cfg)
 	if err != nil {
@@ -64,14 +65,14 @@ func (d *Daemon) start(cfg *config.Config) (err error) {
 	return d.serveFirst(first)
 }
 
-// readState reads what the state directory has of the target as a whole.
-func (d *Daemon) readState(cfg *config.Config) (err error) {
+// readState reads what the state directory has of the target as a whole. link is for pair.Options.
+func (d *Daemon) readState(cfg *config.Config, link *net.TCPListener) (err error) {
 	d.ledger, err = ledger.Open(d.state, d.log)
 	if err != nil {
 		return err
 	}
 	if cfg.Pair.Enabled() {
-		return d.openPair(cfg)
+		return d.openPair(cfg, link)
 	}
 	return d.readTarget(cfg)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/daemon/handover"
 	"github.com/srptd/srptd/internal/daemon/ledger"
+	"github.com/srptd/srptd/internal/daemon/pair"
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/host/addtarget"
 	"github.com/srptd/srptd/internal/version"
@@ -32,8 +34,8 @@ type takeover struct {
 	offer       *handover.Offer
 	predecessor *os.Process
 	// These came with the offer. What the daemon has not taken is closed in the end.
-	lock, socketFile, metricsFile *os.File
-	legacies                      map[string]*disk.Legacy
+	lock, socketFile, metricsFile, linkFile, sharedLock *os.File
+	legacies                                            map[string]*disk.Legacy
 }
 
 // takeOver is start for a daemon that has a predecessor.
@@ -49,7 +51,7 @@ func (d *Daemon) takeOver(cfg *config.Config) error {
 }
 
 func (t *takeover) discardRest() {
-	for _, file := range []*os.File{t.lock, t.socketFile, t.metricsFile} {
+	for _, file := range []*os.File{t.lock, t.socketFile, t.metricsFile, t.linkFile, t.sharedLock} {
 		_ = file.Close() // It may be nil.
 	}
 	for _, legacy := range t.legacies {
@@ -87,6 +89,12 @@ func (t *takeover) receiveOffer() error {
 	if t.offer.Config.Metrics != "" {
 		t.metricsFile = os.NewFile(uintptr(next()), "metrics")
 	}
+	if t.offer.Config.Pair.Enabled() {
+		t.linkFile = os.NewFile(uintptr(next()), "link")
+	}
+	if t.offer.Active {
+		t.sharedLock = os.NewFile(uintptr(next()), "lock")
+	}
 	for _, bequest := range t.offer.Disks {
 		t.legacies[bequest.Name] = &disk.Legacy{Bequest: bequest}
 		if bequest.HasStore {
@@ -98,29 +106,36 @@ func (t *takeover) receiveOffer() error {
 	return err
 }
 
-// fixedKeys are the endings of the keys that no upgrade applies. Those of identities are judged by what hosts would be shown.
-var fixedKeys = []string{"state_dir", ".physical_block_size", ".gateway", "pair.machines", "pair.local_dir"}
+// isFixed reports whether no upgrade applies a key. Identities are judged by what hosts would be shown instead, where that is known.
+func (t *takeover) isFixed(key string) bool {
+	return slices.Contains([]string{"state_dir", "target.gateway", "pair.machines", "pair.local_dir"}, key) ||
+		strings.HasSuffix(key, ".physical_block_size") || t.cfg.Pair.Enabled() && (key == "target.guid" || key == "target.id_ext")
+}
+
+const putItBack = "; put it back, or restart srptd once no host uses what it changes"
 
 // check does to the new configuration what a reload would, in a daemon of its own that only reads the state directory.
 func (t *takeover) check() (err error) {
-	const remedy = "; put it back, or restart srptd once no host uses what it changes"
 	for _, key := range config.Diff(t.offer.Config, t.cfg).RestartKeys() {
-		if slices.ContainsFunc(fixedKeys, func(fixed string) bool { return strings.HasSuffix(key, fixed) }) {
-			return admin.Reject("an upgrade cannot change %s%s", key, remedy)
+		if t.isFixed(key) {
+			return admin.Reject("an upgrade cannot change %s%s", key, putItBack)
 		}
 	}
 	dry := newDaemon(t.opts)
 	dry.state = state.Inspect(t.cfg.StateDir)
+	if t.cfg.Pair.Enabled() {
+		err = t.checkPair(dry)
+	} else {
+		err = t.checkTarget(dry)
+	}
+	if err != nil || t.cfg.Pair.Enabled() && !t.offer.Active {
+		return err // A standby has no disks of its own.
+	}
 	dry.ledger, err = ledger.Inspect(dry.state)
 	if err != nil {
 		return err
 	}
-	if err := dry.readTarget(t.cfg); err != nil && !errors.Is(err, state.ErrInspecting) { // That one would have made a new GUID.
-		return err
-	}
-	if dry.guid != t.offer.GUID || dry.idExt != t.offer.IDExt {
-		return admin.Reject("an upgrade cannot change the target's guid or id_ext%s", remedy)
-	}
+	dry.setDiskEnv()
 	old, next, err := dry.planSuccession(t.offer.Config, t.cfg)
 	if err != nil {
 		return err
@@ -128,9 +143,38 @@ func (t *takeover) check() (err error) {
 	return t.checkDisks(dry, old, next)
 }
 
+func (t *takeover) checkTarget(dry *Daemon) error {
+	if err := dry.readTarget(t.cfg); err != nil && !errors.Is(err, state.ErrInspecting) { // That one would have made a new GUID.
+		return err
+	}
+	if dry.guid != t.offer.GUID || dry.idExt != t.offer.IDExt {
+		return admin.Reject("an upgrade cannot change the target's guid or id_ext%s", putItBack)
+	}
+	return checkPorts(dry.state)
+}
+
+func (t *takeover) checkPair(dry *Daemon) error {
+	local := state.Inspect(t.cfg.Pair.LocalDir)
+	_, err := ledger.Inspect(local)
+	err = cmp.Or(err, pair.Check(t.cfg, local), checkPorts(local))
+	if err != nil || !t.offer.Active {
+		return err
+	}
+	_, err = dry.state.Pair()
+	return cmp.Or(err, dry.loadBlocked())
+}
+
+// checkPorts reads the numbers of the ports, without which every login is refused.
+func checkPorts(dir *state.Dir) error {
+	_, err := dir.PortID(0, 1) // No adapter has this GUID, so it would be given a number.
+	if errors.Is(err, state.ErrInspecting) {
+		return nil
+	}
+	return err
+}
+
 // planSuccession plans the predecessor's generation and then the next, whose disks so start from their old entries.
 func (d *Daemon) planSuccession(was, cfg *config.Config) (old, next *generation, err error) {
-	d.setDiskEnv()
 	old, err = d.plan(was)
 	if err != nil {
 		return nil, nil, err
@@ -243,14 +287,11 @@ func (t *takeover) awaitRelease() error {
 	return nil
 }
 
-func (t *takeover) serve() error {
-	t.state, t.lock = state.Inherit(t.cfg.StateDir, t.lock), nil
-	if err := t.readState(t.cfg); err != nil {
-		return err
-	}
+// planDisks gives the disks their legacies.
+func (t *takeover) planDisks() (*generation, error) {
 	_, next, err := t.planSuccession(t.offer.Config, t.cfg)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for i, k := range next.disks {
 		k.Want(next.cfg.Disks[i])
@@ -259,13 +300,54 @@ func (t *takeover) serve() error {
 			delete(t.legacies, k.Name())
 		}
 	}
-	t.discardRest() // A disk that has been renamed opens its store anew.
-	if err := t.serveFirst(next); err != nil {
+	for _, legacy := range t.legacies {
+		legacy.Discard() // A disk that has been renamed opens its store anew.
+	}
+	return next, nil
+}
+
+func (t *takeover) serveAlone() error {
+	if err := t.readState(t.cfg, nil); err != nil {
+		return err
+	}
+	first, err := t.planDisks()
+	if err != nil {
+		return err
+	}
+	return t.serveFirst(first)
+}
+
+// serveInPair keeps the machine's role.
+func (t *takeover) serveInPair() error {
+	link, err := net.FileListener(t.linkFile)
+	if err != nil {
+		return err
+	}
+	t.idExt, t.guid = 0, 0 // The pair tells them.
+	if err := t.readState(t.cfg, link.(*net.TCPListener)); err != nil {
+		return err
+	}
+	if !t.offer.Active {
+		return t.servePair(t.cfg, t.pair.Recall)
+	}
+	lock := t.sharedLock
+	t.sharedLock, t.planFirst = nil, t.planDisks
+	return t.servePair(t.cfg, func() error { return t.pair.Resume(lock) })
+}
+
+func (t *takeover) serve() error {
+	t.state, t.lock = state.Inherit(ownDir(t.cfg), t.lock), nil
+	t.setDiskEnv()
+	serve := t.serveAlone
+	if t.cfg.Pair.Enabled() {
+		serve = t.serveInPair
+	}
+	if err := serve(); err != nil {
 		return err
 	}
 	t.log.WithFields(logrus.Fields{"from": t.offer.Version, "version": version.String()}).Info("upgraded")
 	// The old process may have been killed, and then nobody asks.
-	_ = t.link.Send(context.Background(), handover.Message{Step: handover.StepServing, Report: t.report(next)})
+	_ = t.link.Send(context.Background(), handover.Message{Step: handover.StepServing, Report: t.report(t.current.Load())})
 	t.link.Close()
 	return nil
 }

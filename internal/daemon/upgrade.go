@@ -48,9 +48,6 @@ func (d *Daemon) Upgrade(ctx context.Context, _ admin.UpgradeRequest) (admin.Rep
 	if d.opts.StartSuccessor == nil {
 		return admin.Report{}, errors.New("srptd runs inside another program here, which it cannot replace; restart that program")
 	}
-	if d.pair != nil {
-		return admin.Report{}, admin.Reject("a machine of a pair is upgraded by a restart while it is the standby")
-	}
 	if err := d.beginChange(); err != nil {
 		return admin.Report{}, err
 	}
@@ -115,6 +112,8 @@ func (u *upgrade) rollBack(cause error) error {
 	// Its listeners must go before ours can come back.
 	if fate := u.successor.Abandon(); errors.Is(cause, handover.ErrGone) && fate != "" {
 		cause = errors.New(fate)
+	} else if errors.Is(cause, handover.ErrGone) {
+		cause = errors.New("the new process has given up; see the log")
 	}
 	u.listenAgain()
 	return cause
@@ -214,7 +213,7 @@ func (u *upgrade) untilDone(ctx context.Context, work func() error) error {
 
 func (u *upgrade) offer(ctx context.Context) (err error) {
 	offer := handover.Offer{
-		PID: os.Getpid(), Version: version.String(), Config: u.Config(), IDExt: u.idExt, GUID: u.guid, FirstPath: u.lines.firstPath(),
+		PID: os.Getpid(), Version: version.String(), Config: u.Config(), IDExt: u.ids().idExt, GUID: u.ids().guid, FirstPath: u.lines.firstPath(),
 	}
 	target, err := u.targetStatus(ctx)
 	if err != nil {
@@ -226,6 +225,12 @@ func (u *upgrade) offer(ctx context.Context) (err error) {
 	owners := []syscall.Conn{u.state.Lock(), u.socket.listener.(*net.UnixListener)}
 	if u.metrics != nil {
 		owners = append(owners, u.metrics.listener.(*net.TCPListener))
+	}
+	if u.pair != nil {
+		owners = append(owners, u.pair.Listener())
+		if dir := u.pair.Dir(); dir != nil {
+			offer.Active, owners = true, append(owners, dir.Lock())
+		}
 	}
 	descriptors, err := descriptorsOf(owners)
 	if err != nil {
@@ -296,6 +301,9 @@ func (u *upgrade) passListeners(ctx context.Context) error {
 }
 
 func (u *upgrade) pause(ctx context.Context) error {
+	if err := u.pausePair(ctx); err != nil {
+		return err
+	}
 	drained := make(chan struct{})
 	u.undo = append(u.undo, u.server.Pause(func() { close(drained) }))
 	select {
@@ -307,6 +315,27 @@ func (u *upgrade) pause(ctx context.Context) error {
 		return err
 	}
 	return u.untilDone(ctx, u.checkSaved)
+}
+
+// pausePair holds the reservation commands that come through the standby.
+func (u *upgrade) pausePair(ctx context.Context) error {
+	if u.pair == nil {
+		return nil
+	}
+	var resume func()
+	paused := inBackground(func() { resume = u.pair.Pause() })
+	u.undo = append(u.undo, func() {
+		go func() {
+			<-paused
+			resume()
+		}()
+	})
+	select {
+	case <-paused:
+		return nil
+	case <-ctx.Done():
+		return u.undrainedDisks(ctx)
+	}
 }
 
 // undrainedDisks names the disks whose stores keep a pause waiting.
@@ -358,6 +387,9 @@ func (u *upgrade) leave() (admin.Report, error) {
 	u.log.WithFields(logrus.Fields{"pid": u.checked.PID, "version": u.checked.Version}).Info("the new process takes over")
 	u.replaced.Store(true)
 	u.socket.leave()
+	if u.pair != nil {
+		u.pair.Disown()
+	}
 	for _, h := range u.held {
 		h.Disown()
 		h.Release()

@@ -35,8 +35,17 @@ type upgrading struct {
 
 func newUpgrading(t *testing.T, toml string) *upgrading {
 	t.Helper()
-	u := &upgrading{rig: newRig(t, toml)}
-	u.options = func(opts *daemon.Options) { opts.StartSuccessor, opts.Wrap = u.startSuccessor, u.wrap }
+	return upgradable(newRig(t, toml))
+}
+
+func upgradable(r *rig) *upgrading {
+	u, earlier := &upgrading{rig: r}, r.options
+	u.options = func(opts *daemon.Options) {
+		opts.StartSuccessor, opts.Wrap = u.startSuccessor, u.wrap
+		if earlier != nil {
+			earlier(opts)
+		}
+	}
 	return u
 }
 
@@ -238,7 +247,7 @@ func TestUpgradeRefusesDamagedState(t *testing.T) {
 		text, _ := os.ReadFile(u.path("state/luns"))
 		return bytes.Contains(text, []byte("192.0.2.11"))
 	})
-	for _, name := range []string{"disks/name-a.disk", "disks/name-a.reservations", "luns"} {
+	for _, name := range []string{"disks/name-a.disk", "disks/name-a.reservations", "luns", "ports"} {
 		path := u.path("state/" + name)
 		good, err := os.ReadFile(path)
 		u.must(err)
@@ -375,6 +384,45 @@ func TestUpgradeKeepsDataThatOnlyTheDaemonHolds(t *testing.T) {
 	h.expectData(0, 'a')
 	h.expectData(1, 'r')
 	u.force(ramTable + hostTable("all", "any", "1 = 'r'")) // or the stop would report the loss
+}
+
+func TestEachMachineOfAPairKeepsItsRoleThroughAnUpgrade(t *testing.T) {
+	a, b := newMachines(t, pairDisk)
+	active, standby := upgradable(a.rig), upgradable(b.rig)
+	a.startPair(b)
+	a.login(11).fence(0)
+	a.login(11).writes(1, "good")
+	before := a.status()
+
+	// A fence through the standby must not be answered after the snapshot, which would lack it.
+	late := b.login(12)
+	active.see = func(m *handover.Message) bool {
+		if m.Step == handover.StepSnapshot {
+			a.equal("a registration in the pause", late.send(0, scsitest.ReserveOut(scsitest.Register, 0, 0, 7)), initiator.Busy.String())
+		}
+		return true
+	}
+	active.mustUpgrade()
+	standby.mustUpgrade()
+	a.awaitHealth()
+	b.awaitHealth()
+	a.expectRole(admin.RoleActive)
+	b.expectRole(admin.RoleStandby)
+	if after := a.status(); after.Pair.Promotions != before.Pair.Promotions || fmt.Sprint(after.AddTarget) != fmt.Sprint(before.AddTarget) {
+		t.Errorf("before %+v\nafter %+v", before, after)
+	}
+	a.login(11).expectData(0, 1)
+	a.login(12).writes(2, conflict)
+	h := b.login(11)
+	b.await("the keys", func() bool { return h.keys() == "[254]" })
+
+	b.must(os.WriteFile(b.path("pair.key"), []byte("short"), 0o600))
+	_, err := standby.upgrade()
+	b.failsWith(err, "nothing has changed", "pair.key")
+
+	a.switchTo(b)
+	b.login(11).writes(3, "good")
+	b.login(12).writes(4, conflict)
 }
 
 func TestAnEmbeddedDaemonRefusesToUpgrade(t *testing.T) {

@@ -6,6 +6,7 @@ package handover
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -54,9 +55,12 @@ func newSite(t *testing.T) *site {
 	s.daemon.Start(t)
 	t.Cleanup(func() {
 		defer s.daemon.Kill(t)
-		lab.Must(t, syscall.Kill(s.status().PID, syscall.SIGTERM))
+		status, err := admin.NewClient(s.daemon.Socket).Status(context.Background()) // The test's own context has ended.
+		lab.Must(t, err)
+		lab.Must(t, syscall.Kill(status.PID, syscall.SIGTERM))
 		s.daemon.Wait(t)
-		if _, last, _ := strings.Cut(s.daemon.Stderr(), "msg=stopping"); strings.Contains(last, "srptd: ") {
+		log := s.daemon.Stderr()
+		if last := log[strings.LastIndex(log, "msg=stopping"):]; strings.Contains(last, "srptd: ") {
 			t.Errorf("the last process did not stop cleanly: %s", last)
 		}
 	})

@@ -60,14 +60,17 @@ type Message struct {
 	Rejected bool
 }
 
-// Offer is what does not change during a hand-over. Its descriptors are the state directory's
-// lock, the admin socket, the metrics' listener if Config has one, and then the stores of Disks.
+// Offer is what does not change during a hand-over. Its descriptors are the lock of the daemon's own
+// directory, the admin socket, the metrics' listener if Config has one, the link's listener if it has a
+// pair, the state directory's lock if the machine is Active, and then the stores of Disks.
 type Offer struct {
 	PID         int
 	Version     string
 	Config      *config.Config
 	IDExt, GUID uint64
 	Disks       []disk.Bequest
+	// Active is set by the active machine of a pair.
+	Active bool
 	// FirstPath is the add_target line that has no initiator_ext, if there has been one.
 	FirstPath string
 	// InUse has the lines, all without initiator_ext, by which hosts may be logged in.
@@ -77,8 +80,10 @@ type Offer struct {
 // Descriptors returns how many come with the offer.
 func (o *Offer) Descriptors() int {
 	count := 2
-	if o.Config.Metrics != "" {
-		count++
+	for _, present := range []bool{o.Config.Metrics != "", o.Config.Pair.Enabled(), o.Active} {
+		if present {
+			count++
+		}
 	}
 	for _, bequest := range o.Disks {
 		if bequest.HasStore {

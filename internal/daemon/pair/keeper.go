@@ -112,11 +112,14 @@ func (m *Machine) judge(ctx context.Context, p *proposal) message {
 	switch {
 	case k == nil || k.apply.Load() == nil:
 		return &verdict{Outcome: unserved}
-	case !current || p.Source != k.source:
+	case !current || p.Source != k.source, !m.judging.TryRLock():
 		return &verdict{Outcome: behind}
 	}
 	result := make(chan *verdict, 1)
-	k.judge(p, func(v *verdict) { result <- v })
+	k.judge(p, func(v *verdict) {
+		m.judging.RUnlock()
+		result <- v
+	})
 	select {
 	case v := <-result:
 		return v

@@ -105,7 +105,7 @@ func handler[Request any, P interface {
 }
 
 // listen finds out which end of the link this machine is, and listens there. It was last at known, which may be zero.
-func listen(ends []netip.AddrPort, known netip.AddrPort) (net.Listener, netip.AddrPort, error) {
+func listen(ends []netip.AddrPort, known netip.AddrPort) (*net.TCPListener, netip.AddrPort, error) {
 	own, err := OwnEnds(ends)
 	if err != nil {
 		return nil, known, err
@@ -123,7 +123,7 @@ func listen(ends []netip.AddrPort, known netip.AddrPort) (net.Listener, netip.Ad
 		var listener net.Listener
 		listener, err = absent.Listen(context.Background(), "tcp", end.String())
 		if err == nil {
-			return listener, end, nil
+			return listener.(*net.TCPListener), end, nil
 		}
 	}
 	return nil, known, fmt.Errorf("cannot listen for the other machine of the pair: %w", err)

@@ -11,6 +11,7 @@
 //	mirror.go   the standby's disks, made from the active machine's Picture
 //	keeper.go   a disk's reservations on the active machine
 //	forward.go  the same on the standby
+//	handover.go what an upgrade needs
 //	memory.go   what a machine keeps in its own directory
 package pair
 
@@ -64,6 +65,8 @@ type Options struct {
 	Log   logrus.FieldLogger
 	// Dial may be nil.
 	Dial Dial
+	// Listener, if set, is that of the process that this one takes over from.
+	Listener *net.TCPListener
 }
 
 // Machine is one of a pair. Its methods may be called from any goroutine.
@@ -75,7 +78,8 @@ type Machine struct {
 	log         logrus.FieldLogger
 	self, other netip.AddrPort
 	side        int
-	listener    net.Listener
+	socket      *net.TCPListener
+	listener    net.Listener // with TLS
 	// Each kind of call has its own connections, so that none waits behind another kind.
 	follower, asker, proposer caller
 
@@ -85,6 +89,7 @@ type Machine struct {
 	httpd   *http.Server
 	turning chan struct{} // holds a token while the role is being changed
 	saving  sync.Mutex    // keeps saves of the memory in order; taken before mu
+	judging sync.RWMutex  // is held for reading while a proposal is judged
 	mirror  mirror        // its lock is taken before mu
 
 	mu     sync.Mutex
@@ -126,7 +131,10 @@ func Open(opts Options) (*Machine, error) {
 		return nil, err
 	}
 	ends := opts.Config.Pair.Machines
-	listener, self, err := listen(ends, m.memory.Address)
+	listener, self := opts.Listener, m.memory.Address
+	if listener == nil {
+		listener, self, err = listen(ends, self)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -139,7 +147,7 @@ func Open(opts Options) (*Machine, error) {
 		_ = listener.Close()
 		return nil, err
 	}
-	m.listener = tls.NewListener(listener, secure)
+	m.socket, m.listener = listener, tls.NewListener(listener, secure)
 	dial := opts.Dial
 	if dial == nil {
 		dial = new(net.Dialer).DialContext

@@ -115,14 +115,6 @@ func (m *Machine) Promote(ctx context.Context, request admin.PromoteRequest) (ad
 	})
 }
 
-// Resume is Promote for a process that takes over from an active one. It comes before Start, and
-// its caller keeps reloads out.
-func (m *Machine) Resume() error {
-	m.setRole(admin.RolePromoting)
-	_, err := m.promote(m.open, admin.PromoteRequest{Force: true}) // Status shows what it warns of.
-	return err
-}
-
 // checkPeer asks the other machine for its role. One that does not answer is taken to be fenced.
 func (m *Machine) checkPeer(force bool) (warnings []string, err error) {
 	patience := silence

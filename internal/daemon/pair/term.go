@@ -18,6 +18,8 @@ type term struct {
 	dir *state.Dir
 	// present are the nexuses that were logged in when it began.
 	present []scsi.NexusID
+	// resumed says that it goes on from another process's, and so is no new promotion.
+	resumed bool
 
 	// The rest is under the machine's lock.
 	record  state.Pair
@@ -121,7 +123,10 @@ func (m *Machine) hold(t *term, target config.Target) (state.Pair, error) {
 	known := max(m.memory.record().Promotions, m.peer.last.Promotions)
 	m.mu.Unlock()
 	return m.changeRecord(t, func(p *state.Pair) {
-		p.ID, p.Promotions, p.Holder = cmp.Or(p.ID, rand.Text()), max(p.Promotions, known)+1, m.self.String()
+		p.ID, p.Holder = cmp.Or(p.ID, rand.Text()), m.self.String()
+		if !t.resumed {
+			p.Promotions = max(p.Promotions, known) + 1
+		}
 		p.GUID, p.IDExt = state.GUID(guid), state.GUID(cmp.Or(idExt, guid))
 	})
 }
