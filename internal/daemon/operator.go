@@ -67,7 +67,7 @@ func (d *Daemon) whom(word string) (name string, match func(host string, peer sr
 
 // Disconnect implements admin.Service.
 func (d *Daemon) Disconnect(_ context.Context, request admin.DisconnectRequest) (report admin.Report, err error) {
-	if err := d.beginChange(); err != nil {
+	if err := d.beginCommand(); err != nil {
 		return report, err
 	}
 	defer d.endChange()
@@ -92,7 +92,7 @@ func (d *Daemon) Disconnect(_ context.Context, request admin.DisconnectRequest) 
 
 // Unblock implements admin.Service.
 func (d *Daemon) Unblock(_ context.Context, request admin.UnblockRequest) (report admin.Report, err error) {
-	if err := d.beginChange(); err != nil {
+	if err := d.beginCommand(); err != nil {
 		return report, err
 	}
 	defer d.endChange()

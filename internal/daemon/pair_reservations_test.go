@@ -155,6 +155,9 @@ func TestFenceThroughTheStandbyWaitsForTheVictimsWrite(t *testing.T) {
 	good.answers("the fence", fence(1, 2), noLink)
 	// A fence agent that looks must not find the victim gone while its write can still land.
 	b.equal("the keys", good.keys(), noLink)
+	looker := a.login(11)
+	readKeys := initiator.Request{CDB: [16]byte{0x5e, 8: 64}, Direction: initiator.DataIn, Length: 64}
+	a.equal("READ KEYS on the active path", looker.do(readKeys, make([]byte, 64)), "BUSY")
 	heal()
 	b.await("the keys", func() bool { return good.keys() == "[1]" })
 }

@@ -300,6 +300,10 @@ func TestDemoteNeverClaimsWhatItHasNotDone(t *testing.T) {
 	a.mentions(a.problems(), "demoting")
 	b.mount()
 	b.failsWith(b.promote(admin.PromoteRequest{}), "is demoting")
+	soon, cancelReload := context.WithTimeout(a.ctx, 10*time.Second)
+	defer cancelReload()
+	_, err = a.client.Reload(soon, admin.ReloadRequest{})
+	a.failsWith(err, "is demoting")
 
 	heal()
 	a.await("the demotion", func() bool { return a.pair().Role == admin.RoleStandby })
@@ -400,6 +404,10 @@ func TestMachinesWithDifferentKeysDoNotTalk(t *testing.T) {
 	a.awaitTrouble("another key")
 	b.equal("what it has learnt", fmt.Sprint(b.status().Disks), "[]")
 
+	// It is up, and a replica that is cut off says that it never let go.
+	b.shell("cp -a ../volume vol; rm vol/a.img; rm vol/state/disks/*")
+	b.failsWith(b.promote(admin.PromoteRequest{}), "is running", "was never demoted")
+
 	b.must(os.WriteFile(b.path("pair.key"), []byte("\ufeff"+pairSecret+"\r\n"), 0o600))
 	b.restart()
 	b.awaitHealth()
@@ -425,4 +433,44 @@ func TestStandbyWithACopiedDirectoryGivesWay(t *testing.T) {
 	b.restart()
 	b.awaitHealth()
 	b.equal("the groups", b.login(11).groups(), "1:active 257:standby")
+}
+
+func TestPromoteGoesOnWhenTheVolumeIsFull(t *testing.T) {
+	a, b := newPair(t, pairDisk)
+	a.login(11).reserve(0)
+	holder, other := b.login(11), b.login(12)
+	a.must(a.demote())
+	a.shell("cd vol/state; mkdir -p pair.tmp/x luns.tmp/x disks/name-a.reservations.tmp/x")
+	b.mount()
+	report, err := b.client.Promote(b.ctx, admin.PromoteRequest{})
+	b.must(err)
+	b.mentions(fmt.Sprint(report.Warnings), "not on record")
+	holder.writes(1, "good")
+	other.writes(2, conflict)
+	b.must(b.demote())
+	a.shell("cd vol/state; rm -r pair.tmp luns.tmp disks/name-a.reservations.tmp")
+	a.must(a.promote(admin.PromoteRequest{}))
+}
+
+func TestActiveMachineNoticesThatItsDirectoryWasTaken(t *testing.T) {
+	a, b := newPair(t, hostTable("all", "any", ""))
+	a.cable.setCut(true)
+	a.shell("rm vol/state/lock") // As on a file system whose locks do not reach the other machine.
+	b.takeOver()
+	a.awaitTrouble("ANOTHER MACHINE HAS BEEN PROMOTED")
+	a.must(a.demote())
+	b.must(b.demote())
+}
+
+func TestTargetKeepsTheGUIDThatOnlyOneFilePins(t *testing.T) {
+	a, b := newMachines(t, pairDisk)
+	a.configure("[target]\nguid = '0002c90300a1b2c3'\n" + pairDisk)
+	a.start()
+	b.start()
+	a.mount()
+	a.must(a.promote(admin.PromoteRequest{Init: true}))
+	b.awaitTrouble("target IDs")
+	b.await("its line", func() bool { return len(b.status().AddTarget) > 0 })
+	a.switchTo(b)
+	a.equal("the IDs", a.status().IOCGUID+" "+b.status().IDExt+" "+b.status().IOCGUID, "0002c90300a1b2c3 0002c90300a1b2c3 0002c90200a1b2c3")
 }

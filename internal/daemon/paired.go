@@ -79,6 +79,14 @@ func (d *Daemon) requireActive() error {
 	return nil
 }
 
+// beginCommand is beginChange for the operator, who is not kept waiting by a demotion, since that may hang for good.
+func (d *Daemon) beginCommand() error {
+	if d.pair != nil && d.pair.Role() == admin.RoleDemoting {
+		return errors.New("this machine is demoting; try again once it is standby")
+	}
+	return d.beginChange()
+}
+
 // pardon passes the operator's --force on to the standby's ledger.
 func (d *Daemon) pardon() (warnings []string) {
 	if d.pair == nil {

@@ -14,7 +14,7 @@ import (
 // Reload loads the configuration again and applies all of it, or with an error
 // none. It also rereads the size of every store.
 func (d *Daemon) Reload(_ context.Context, request admin.ReloadRequest) (admin.Report, error) {
-	if err := d.beginChange(); err != nil {
+	if err := d.beginCommand(); err != nil {
 		return admin.Report{}, err
 	}
 	defer d.endChange()

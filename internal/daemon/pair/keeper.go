@@ -5,7 +5,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"sync"
 	"sync/atomic"
+	"syscall"
+	"time"
 
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/state"
@@ -22,6 +25,11 @@ type keeper struct {
 	apply   atomic.Pointer[func(scsi.ReservationDocument, func(error))]
 	// changed is the moment of the last change, under the machine's lock.
 	changed moment
+
+	mu sync.Mutex
+	// draining counts the standby's changes that may be saved and are not yet in force. When it is back at 0, drained is closed.
+	draining int
+	drained  chan struct{}
 }
 
 // Reservations implements disk.Pair.
@@ -36,11 +44,14 @@ func (m *Machine) Reservations(name string, saved []byte, save func([]byte) erro
 		return port%state.PortsPerTarget + scsi.PortID(m.side*state.PortsPerTarget)
 	}
 	data, err := scsi.Takeover{Twin: twin, Present: t.present}.Apply(saved)
-	if err == nil && !bytes.Equal(data, saved) {
-		err = save(data)
-	}
 	if err != nil {
 		return nil, err
+	}
+	if !bytes.Equal(data, saved) {
+		// The old document keeps the same hosts out, so a full volume need not keep the disk from the others.
+		if err := save(data); err != nil {
+			m.log.WithField("disk", name).WithField("reason", err.Error()).Error("state not saved")
+		}
 	}
 	store, err := scsi.NewLocalReservations(func() ([]byte, error) { return data, nil }, func(data []byte) error {
 		if data == nil { // A failed save is being undone.
@@ -58,7 +69,51 @@ func (m *Machine) Reservations(name string, saved []byte, save func([]byte) erro
 	return k, nil
 }
 
+// CompareAndSet holds a mere look back while a change from the standby drains. A host
+// must not find that another is fenced while a write of that one can still land.
 func (k *keeper) CompareAndSet(number uint64, next *scsi.ReservationDocument, done func(scsi.ReservationDocument, error)) {
+	if next != nil {
+		k.set(number, next, done)
+		return
+	}
+	k.set(number, nil, func(current scsi.ReservationDocument, err error) {
+		k.mu.Lock()
+		draining, drained := k.draining > 0, k.drained
+		k.mu.Unlock()
+		if !draining || err != nil {
+			done(current, err)
+			return
+		}
+		go func() {
+			select {
+			case <-drained:
+				done(current, nil)
+			case <-time.After(time.Second): // The drain may be waiting for this very command.
+				done(current, syscall.EAGAIN)
+			}
+		}()
+	})
+}
+
+// beginDrain returns the function that ends it.
+func (k *keeper) beginDrain() func() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.draining == 0 {
+		k.drained = make(chan struct{})
+	}
+	k.draining++
+	return func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		k.draining--
+		if k.draining == 0 {
+			close(k.drained)
+		}
+	}
+}
+
+func (k *keeper) set(number uint64, next *scsi.ReservationDocument, done func(scsi.ReservationDocument, error)) {
 	if next == nil {
 		k.ReservationStore.CompareAndSet(number, nil, done)
 		return
@@ -134,12 +189,21 @@ func (k *keeper) judge(p *proposal, done func(*verdict)) {
 	var next *scsi.ReservationDocument
 	if p.Next != nil {
 		next = &scsi.ReservationDocument{Revision: p.Number + 1, Data: p.Next}
+		endDrain, answer := k.beginDrain(), done
+		done = func(v *verdict) {
+			endDrain()
+			answer(v)
+		}
 	}
-	k.CompareAndSet(p.Number, next, func(current scsi.ReservationDocument, err error) {
+	k.set(p.Number, next, func(current scsi.ReservationDocument, err error) {
 		v := &verdict{Outcome: accepted, Current: k.revisionOf(current)}
-		if errors.Is(err, scsi.ErrStaleRevision) {
+		switch {
+		case errors.Is(err, scsi.ErrStaleRevision):
 			v.Outcome = outdated
-		} else if err != nil {
+		case errors.Is(err, state.ErrClosed):
+			done(&verdict{Outcome: unserved})
+			return
+		case err != nil:
 			k.machine.log.WithField("disk", p.Disk).WithField("reason", err.Error()).Error("state not saved")
 			done(&verdict{Outcome: failed})
 			return

@@ -54,6 +54,8 @@ func newCaller(other netip.AddrPort, secure *tls.Config, dial Dial) caller {
 	}}
 }
 
+var errNotUnderstood = errors.New("its message cannot be used")
+
 func (c caller) call(ctx context.Context, route string, request, answer message) error {
 	body, err := json.Marshal(request)
 	if err != nil {
@@ -70,7 +72,7 @@ func (c caller) call(ctx context.Context, route string, request, answer message)
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode != http.StatusOK {
-		return fmt.Errorf("it answered with HTTP status %d; it may run a release with another link format", response.StatusCode)
+		return fmt.Errorf("%w: HTTP status %d; it may run a release with another link format", errNotUnderstood, response.StatusCode)
 	}
 	return decode(io.LimitReader(response.Body, maxAnswer), answer)
 }
@@ -84,7 +86,7 @@ func decode(from io.Reader, into message) error {
 		err = into.validate()
 	}
 	if err != nil {
-		return fmt.Errorf("its message cannot be used: %w", err)
+		return fmt.Errorf("%w: %w", errNotUnderstood, err)
 	}
 	return nil
 }
@@ -106,7 +108,7 @@ func handler[Request any, P interface {
 
 // listen finds out which end of the link this machine is, and listens there. It was last at known, which may be zero.
 func listen(ends []netip.AddrPort, known netip.AddrPort) (*net.TCPListener, netip.AddrPort, error) {
-	own, err := OwnEnds(ends)
+	own, err := ownEnds(ends)
 	if err != nil {
 		return nil, known, err
 	}
@@ -129,8 +131,8 @@ func listen(ends []netip.AddrPort, known netip.AddrPort) (*net.TCPListener, neti
 	return nil, known, fmt.Errorf("cannot listen for the other machine of the pair: %w", err)
 }
 
-// OwnEnds returns the ends of a link whose addresses this machine has.
-func OwnEnds(ends []netip.AddrPort) ([]netip.AddrPort, error) {
+// ownEnds returns the ends of a link whose addresses this machine has.
+func ownEnds(ends []netip.AddrPort) ([]netip.AddrPort, error) {
 	addresses, err := net.InterfaceAddrs()
 	return slices.DeleteFunc(slices.Clone(ends), func(end netip.AddrPort) bool {
 		return !end.Addr().IsLoopback() && !slices.ContainsFunc(addresses, func(a net.Addr) bool {

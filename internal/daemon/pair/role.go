@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/srptd/srptd/internal/admin"
@@ -20,8 +21,8 @@ import (
 //
 // A machine whose store hangs stays demoting, and the other is not promoted.
 
-// TurnWait is how long Promote and Demote wait. Hosts are told that a transition takes up to twice that.
-const TurnWait = 30 * time.Second
+// turnWait is how long Promote and Demote wait. Hosts are told that a transition takes up to twice that.
+const turnWait = 30 * time.Second
 
 func (m *Machine) setRole(role admin.Role) {
 	m.mu.Lock()
@@ -41,7 +42,7 @@ type result struct {
 // turn runs one change of role at a time, and waits for it until ctx ends. The change hands over
 // its result with deliver, which reports false if nobody waits for it any more.
 func (m *Machine) turn(ctx context.Context, change func(deliver func(result) bool)) (admin.Report, error) {
-	ctx, cancel := context.WithTimeout(ctx, TurnWait)
+	ctx, cancel := context.WithTimeout(ctx, turnWait)
 	defer cancel()
 	results := make(chan result)
 	deliver := func(r result) bool {
@@ -87,7 +88,7 @@ func (m *Machine) lateError() error {
 
 // Promote makes the machine active, or leaves it standby with nothing open.
 func (m *Machine) Promote(ctx context.Context, request admin.PromoteRequest) (admin.Report, error) {
-	ctx, cancel := context.WithTimeout(ctx, TurnWait-silence) // leaves time to report a success
+	ctx, cancel := context.WithTimeout(ctx, turnWait-silence) // leaves time to report a success
 	defer cancel()
 	return m.turn(context.WithoutCancel(ctx), func(deliver func(result) bool) {
 		if m.Role() == admin.RoleActive {
@@ -139,11 +140,14 @@ func (m *Machine) checkPeer(force bool) (warnings []string, err error) {
 }
 
 func (m *Machine) promote(ctx context.Context, request admin.PromoteRequest) (warnings []string, err error) {
-	// An update that is being applied ends first. The role keeps later ones out.
-	m.mirror.Lock()
-	m.mirror.Unlock() //nolint:gocritic,staticcheck // see above
+	m.mirror.Lock() // An update that is being applied ends first. The role keeps later ones out.
+	shown := m.picture()
+	m.mirror.Unlock()
 
 	t, err := m.beginTerm(request)
+	if err == nil {
+		warnings, err = m.checkHolder(t, request.Force)
+	}
 	if err != nil {
 		err = errors.Join(err, m.endTerm())
 		m.setRole(admin.RoleStandby)
@@ -151,34 +155,50 @@ func (m *Machine) promote(ctx context.Context, request admin.PromoteRequest) (wa
 	}
 	m.server.SetAccess(scsi.AccessTransitioning, func() {})
 	m.announce()
-	warnings, err = m.serve(ctx, t, request.Force)
+	more, err := m.serve(ctx, t, request.Force)
 	if err != nil {
 		m.setRole(admin.RoleDemoting)
-		return nil, errors.Join(err, m.standBy(m.picture(), nil))
+		return nil, errors.Join(err, m.standBy(shown, nil))
 	}
-	return warnings, nil
+	return append(warnings, more...), nil
 }
+
+// checkHolder looks at the mark of a machine that has not let go of the directory, and cannot say its role.
+func (m *Machine) checkHolder(t *term, force bool) (warnings []string, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	holder, failure := t.record.Holder, m.peer.failure
+	switch {
+	case holder == "" || holder == m.self.String() || failure == nil:
+		return nil, nil
+	case !force && (errors.Is(failure, errOtherKey) || errors.Is(failure, errNotUnderstood)):
+		return nil, fmt.Errorf("the other machine is running and was never demoted, and cannot be asked whether it is active: %w", failure)
+	}
+	return []string{fmt.Sprintf("the machine at %q was never demoted; it must be off, or cut off from the storage", holder)}, nil
+}
+
+var errGivenUp = errors.New("the command was interrupted, or the storage took too long")
 
 // serve opens the disks and, unless it fails, makes the machine active.
 func (m *Machine) serve(ctx context.Context, t *term, force bool) (warnings []string, err error) {
 	m.mu.Lock()
-	holder, target := t.record.Holder, m.config.Target
-	if holder != "" && holder != m.self.String() && m.peer.failure != nil {
-		warnings = append(warnings, fmt.Sprintf("the machine at %q was never demoted; it must be off, or cut off from the storage", holder))
-	}
+	target := m.config.Target
 	m.mu.Unlock()
-	sick, err := m.daemon.OpenDisks(t.dir, force)
+	warnings, err = m.daemon.OpenDisks(t.dir, force)
 	if err != nil {
 		return nil, err
 	}
 	if ctx.Err() != nil {
-		return nil, errors.New("the command was interrupted, or the stores took too long to open")
+		return nil, errGivenUp
 	}
-	record, err := m.hold(t, target)
+	record, unsaved, err := m.hold(t, target)
 	if err != nil {
 		return nil, err
 	}
-	warnings = append(append(warnings, sick...), m.daemon.ShowDisks(record)...)
+	warnings = slices.Concat(warnings, unsaved, m.daemon.ShowDisks(record))
+	if ctx.Err() != nil { // The operator has been told that it failed.
+		return nil, errGivenUp
+	}
 
 	m.mirror.Lock()
 	m.mirror.units = nil

@@ -105,30 +105,35 @@ func (m *Machine) checkRecord(path string, record, known state.Pair, request adm
 }
 
 // hold records the promotion, with the IDs that the target has from now on.
-func (m *Machine) hold(t *term, target config.Target) (state.Pair, error) {
+func (m *Machine) hold(t *term, target config.Target) (record state.Pair, warnings []string, err error) {
 	before := m.recordOf(t)
 	// An ID that only the other machine's file pins is still the one that hosts know.
 	guid, idExt := cmp.Or(uint64(target.GUID), uint64(before.GUID)), uint64(target.IDExt)
 	if guid == 0 {
-		var err error
 		guid, err = t.dir.TargetGUID()
 		if err != nil {
-			return before, err
+			return before, nil, err
 		}
 	}
 	if idExt == 0 && guid == uint64(before.GUID) {
 		idExt = uint64(before.IDExt)
 	}
+	idExt = cmp.Or(idExt, guid)
 	m.mu.Lock()
 	known := max(m.memory.record().Promotions, m.peer.last.Promotions)
 	m.mu.Unlock()
-	return m.changeRecord(t, func(p *state.Pair) {
+	record, err = m.changeRecord(t, func(p *state.Pair) {
 		p.ID, p.Holder = cmp.Or(p.ID, rand.Text()), m.self.String()
 		if !t.resumed {
 			p.Promotions = max(p.Promotions, known) + 1
 		}
-		p.GUID, p.IDExt = state.GUID(guid), state.GUID(cmp.Or(idExt, guid))
+		p.GUID, p.IDExt = state.GUID(guid), state.GUID(idExt)
 	})
+	// Sparse files can fill the volume, and hosts must still be able to read them and give space back.
+	if err != nil && guid == uint64(before.GUID) && idExt == uint64(before.IDExt) {
+		return before, []string{fmt.Sprintf("the promotion is not on record: %v", err)}, nil
+	}
+	return record, nil, err
 }
 
 func (m *Machine) changeRecord(t *term, edit func(*state.Pair)) (state.Pair, error) {
@@ -160,7 +165,7 @@ func (m *Machine) watchHolder(t *term) {
 	const pause = 4 * time.Second
 	for m.sleep(pause); m.open.Err() == nil && m.activeTerm() == t; m.sleep(pause) {
 		found, err := t.dir.Pair()
-		if own := m.recordOf(t); err == nil && found.ID == own.ID && found.Promotions > own.Promotions && m.activeTerm() == t {
+		if own := m.recordOf(t); err == nil && found.ID == own.ID && found.Promotions > own.Promotions && found.Holder != m.self.String() && m.activeTerm() == t {
 			m.note(directoryTaken, errors.New("ANOTHER MACHINE HAS BEEN PROMOTED on this state directory, and hosts may have written through both; demote this one at once, and check the data"))
 		}
 	}
@@ -188,5 +193,8 @@ func (m *Machine) endTerm() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.term = nil
+	if m.role == admin.RoleActive { // The daemon is stopping, and the link may still be answering a request.
+		m.role = admin.RoleDemoting
+	}
 	return err
 }
