@@ -37,23 +37,20 @@ func (t Takeover) Apply(data []byte) ([]byte, error) {
 		return nil, err
 	}
 	before := slices.Clone(doc.Registrations)
-	for i := range doc.Registrations {
-		r := &doc.Registrations[i]
-		if t.owns(r.Nexus) {
-			continue
-		}
-		isHere := func(other reserve.Registration) bool {
-			return t.owns(other.Nexus) && sameInitiator(other.Nexus, r.Nexus)
-		}
-		if slices.ContainsFunc(before, isHere) {
-			t.passHold(&doc.State, r)
+	for i, r := range before {
+		if len(t.registeredHere(before, r.Nexus)) > 0 {
 			continue
 		}
 		for _, to := range append(t.presentAs(r.Nexus), t.twinOf(r.Nexus)) {
 			if doc.Find(to) == nil {
-				r.Nexus = to
+				doc.Registrations[i].Nexus = to
 				break
 			}
+		}
+	}
+	for i, r := range before {
+		if r.Holder && !t.owns(r.Nexus) {
+			t.passHold(&doc.State, &doc.Registrations[i])
 		}
 	}
 	if from := doc.Reserver; from != nil {
@@ -65,19 +62,24 @@ func (t Takeover) Apply(data []byte) ([]byte, error) {
 	return doc.Encode(), nil
 }
 
-// passHold gives the reservation that from holds to a registration here of the same initiator port and key.
+// passHold gives the reservation that from holds to the best registration here of the same initiator port and key.
 func (t Takeover) passHold(state *reserve.State, from *reserve.Registration) {
-	candidates := append(t.presentAs(from.Nexus), t.twinOf(from.Nexus))
-	for _, r := range state.Registrations {
-		if t.owns(r.Nexus) && sameInitiator(r.Nexus, from.Nexus) {
-			candidates = append(candidates, r.Nexus)
+	for _, nexus := range slices.Concat(t.presentAs(from.Nexus), []reserve.Nexus{t.twinOf(from.Nexus)}, t.registeredHere(state.Registrations, from.Nexus)) {
+		if to := state.Find(nexus); to != nil && to.Key == from.Key {
+			from.Holder, to.Holder = to.Holder, true // All registrants may be holders.
+			return
 		}
 	}
-	for _, nexus := range candidates {
-		if to := state.Find(nexus); from.Holder && to != nil && !to.Holder && to.Key == from.Key {
-			from.Holder, to.Holder = false, true
+}
+
+// registeredHere returns the nexuses at the server's own ports by which n's initiator port is registered.
+func (t Takeover) registeredHere(registrations []reserve.Registration, n reserve.Nexus) (found []reserve.Nexus) {
+	for _, r := range registrations {
+		if t.owns(r.Nexus) && sameInitiator(r.Nexus, n) {
+			found = append(found, r.Nexus)
 		}
 	}
+	return found
 }
 
 func (t Takeover) owns(n reserve.Nexus) bool { return t.twinOf(n) == n }
