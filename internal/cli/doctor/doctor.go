@@ -42,6 +42,7 @@ const (
 	CheckRival       Check = "ib_srpt"
 	CheckDiscovery   Check = "discovery"
 	CheckPermissions Check = "permissions"
+	CheckPair        Check = "pair"
 	CheckDisks       Check = "disks"
 	CheckDaemon      Check = "daemon"
 )
@@ -94,7 +95,7 @@ func Examine(machine Machine, subject Subject) *Report {
 		{CheckConfig, e.checkConfig}, {CheckModules, e.checkModules}, {CheckDevices, e.checkDevices},
 		{CheckPorts, e.checkPorts}, {CheckAddresses, e.checkAddresses}, {CheckMemlock, e.checkMemlock},
 		{CheckAIO, e.checkAIO}, {CheckRival, e.checkRival}, {CheckDiscovery, e.checkDiscovery},
-		{CheckPermissions, e.checkPermissions}, {CheckDisks, e.checkDisks}, {CheckDaemon, e.checkDaemon},
+		{CheckPermissions, e.checkPermissions}, {CheckPair, e.checkPair}, {CheckDisks, e.checkDisks}, {CheckDaemon, e.checkDaemon},
 	} {
 		e.check = step.check
 		step.run()

@@ -27,7 +27,11 @@ func (e *exam) checkPermissions() {
 	before := len(e.Findings)
 	e.checkNodes()
 	if e.Daemon == nil { // A daemon that is running has evidently been able to use both.
-		e.checkDirectory("the state directory", e.Config.StateDir)
+		if e.standsBy() {
+			e.checkDirectory("the machine's own directory", e.Config.Pair.LocalDir)
+		} else {
+			e.checkDirectory("the state directory", e.Config.StateDir)
+		}
 		e.checkDirectory("the socket's directory", filepath.Dir(e.Config.Socket))
 	}
 	if len(e.Findings) == before {
@@ -99,6 +103,10 @@ func remount(path string) string {
 }
 
 func (e *exam) checkDisks() {
+	if e.standsBy() {
+		e.ok("a standby leaves the stores alone; run doctor on the active machine too")
+		return
+	}
 	var served []admin.Disk
 	if e.Daemon != nil {
 		served = e.Daemon.Disks
