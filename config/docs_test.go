@@ -64,7 +64,7 @@ func TestExampleShowsTheDefaults(t *testing.T) {
 
 func TestReferenceMatchesTheCode(t *testing.T) {
 	page := readText(t, referenceFile)
-	row := regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (.*?) \\| (restart|reload) \\|")
+	row := regexp.MustCompile("(?m)^\\| `(\\w+)` \\| (.*?) \\| (restart|upgrade|reload) \\|")
 	for _, section := range []struct {
 		heading, table, prelude string
 		settings                []setting
@@ -79,7 +79,7 @@ func TestReferenceMatchesTheCode(t *testing.T) {
 		text, _, _ = strings.Cut(text, "\n## ")
 		var documented []string
 		for _, m := range row.FindAllStringSubmatch(text, -1) {
-			key, byDefault, restart := m[1], m[2], m[3] == "restart"
+			key, byDefault, restart := m[1], m[2], m[3] != "reload"
 			documented = append(documented, key)
 			i := slices.IndexFunc(section.settings, func(s setting) bool { return s.key == key })
 			if i < 0 && section.table != inHost && key != "name" && key != "include" {

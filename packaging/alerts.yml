@@ -156,3 +156,27 @@ groups:
         annotations:
           summary: "A gateway of disk {{ $labels.disk }} was fenced"
           description: "Check that it runs again, and that the hosts have all their paths. Leave its entry on Ceph's blocklist, which keeps its old writes out."
+
+      - alert: SrptdPairPeerLost
+        expr: srptd_pair_peer_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "srptd on {{ $labels.instance }} cannot reach the other machine of its pair"
+          description: "`srptd status` says why. The standby's paths refuse reservation commands meanwhile."
+
+      - alert: SrptdPairBothActive
+        expr: srptd_pair_active == 1 and srptd_pair_peer_active == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Both machines of the pair of {{ $labels.instance }} are active"
+          description: "Run `srptd demote` on one at once, check the data, and mend the fencing."
+
+      - alert: SrptdPairNoneActive
+        expr: srptd_pair_active == 0 and srptd_pair_peer_active == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is not active, and knows of no active machine in its pair"
+          description: "Unless only the link is cut, hosts have no disks. See why the cluster manager promotes neither."

@@ -35,6 +35,11 @@ tests:
       - { series: 'srptd_ceph_gateways{disk="c",state="overdue"}', values: "0x5 1x30" }
       - { series: 'srptd_ceph_gateways{disk="d",state="fencing"}', values: "0x5 1x30" }
       - { series: 'srptd_ceph_fences_total{disk="c"}', values: "7x25 8x10" }
+      - { series: 'srptd_pair_active{instance="active"}', values: "1x36" }
+      - { series: 'srptd_pair_peer_active{instance="active"}', values: "0x5 1x30" }
+      - { series: 'srptd_pair_active{instance="standby"}', values: "0x36" }
+      - { series: 'srptd_pair_peer_active{instance="standby"}', values: "1x5 0x30" }
+      - { series: 'srptd_pair_peer_up{instance="standby"}', values: "1x5 0x30" }
     promql_expr_test:
       - expr: ALERTS
         eval_time: 5m
@@ -60,6 +65,9 @@ tests:
           - { labels: '{alertname="SrptdCephWritesHeld"}', value: 1 }
           - { labels: '{alertname="SrptdCephGatewaySilent"}', value: 2 }
           - { labels: '{alertname="SrptdCephGatewayFenced"}', value: 1 }
+          - { labels: '{alertname="SrptdPairPeerLost"}', value: 1 }
+          - { labels: '{alertname="SrptdPairBothActive"}', value: 1 }
+          - { labels: '{alertname="SrptdPairNoneActive"}', value: 1 }
 
   - name: a job of another name does not silence the rules
     interval: 1m

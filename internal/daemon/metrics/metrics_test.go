@@ -35,6 +35,7 @@ func example(name string) admin.Status {
 		Ports: []admin.Port{{Device: name, Number: 1, Used: true, Active: true}, {Device: "unused", Number: 1}},
 		Disks: []admin.Disk{{Name: name, State: admin.DiskBusy, Size: 512, FlushFailed: true, Ceph: &admin.Ceph{Health: "HEALTH_WARN", Fences: 13}}},
 		Hosts: []admin.Host{{Name: name, Channels: make([]admin.Channel, 3)}},
+		Pair:  &admin.Pair{Role: admin.RoleActive, Peer: admin.RoleStandby},
 		Counters: admin.Counters{
 			Logins: 7, Refused: map[string]uint64{"blocked": 8}, Stalls: admin.Stalls{Buffers: 1, Memory: 2, SendQueue: 3, ReadDepth: 4},
 			LatencyBounds: []admin.Seconds{0.5, 1},
@@ -78,6 +79,9 @@ problems 2
 memory_used_bytes 5
 memory_limit_bytes 6
 port_active{device="a",port="1"} 1
+pair_active 1
+pair_peer_up 1
+pair_peer_active 0
 disk_online{disk="a"} 0
 disk_size_bytes{disk="a"} 512
 disk_flush_failed{disk="a"} 1
@@ -129,6 +133,13 @@ func TestStoreErrorsAreCountedFromZero(t *testing.T) {
 }
 
 // A 0 that later became the image's real count would look like new fences.
+func TestAStandbysDisksRaiseNoAlert(t *testing.T) {
+	status := admin.Status{Pair: &admin.Pair{Role: admin.RoleStandby, Peer: admin.RoleUnreachable}, Disks: []admin.Disk{{Name: "a", State: admin.DiskStandby}}}
+	if page, _ := scrape(t, status); strings.Contains(page, "srptd_disk_online") || !strings.Contains(page, "srptd_pair_peer_up 0") || !strings.Contains(page, "srptd_pair_active 0") {
+		t.Error(page)
+	}
+}
+
 func TestFencesAreLeftOutUntilTheyAreKnown(t *testing.T) {
 	status := example("a")
 	for want, ceph := range map[bool]admin.Ceph{false: {}, true: {Gateways: []admin.Gateway{{State: admin.GatewaySelf}}}} {
