@@ -21,24 +21,38 @@ type Transferable interface {
 
 // Inherit returns the store on the Descriptor of one that Open has returned, in any process. No
 // request may be in flight there, or follow. The path is for messages, and opts.Direct must be as
-// it was. Inherit takes the descriptor over, and closes it if it fails.
+// it was. The descriptor stays the caller's, so a failure loses nothing.
 func Inherit(fd int, path string, opts Options) (Store, error) {
 	var st unix.Stat_t
 	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
 	if err == nil {
 		err = unix.Fstat(fd, &st)
 	}
+	if err == nil {
+		fd, err = duplicate(fd)
+	}
 	if err != nil {
-		_ = unix.Close(fd)
 		return nil, openError(path, err)
 	}
 	opts.ReadOnly = flags&unix.O_ACCMODE == unix.O_RDONLY
-	return storeOn(fd, path, st.Mode&unix.S_IFMT == unix.S_IFBLK, opts)
+	f := newFile(path, fd, opts)
+	f.disowned = true // A failure must leave the locks to the caller's descriptor.
+	if err := f.ready(st.Mode&unix.S_IFMT == unix.S_IFBLK, opts); err != nil {
+		return nil, err
+	}
+	f.disowned = false
+	return f, nil
 }
+
+func duplicate(fd int) (int, error) { return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) }
 
 // InheritRAM is Inherit for a store that NewRAM has returned for that size.
 func InheritRAM(fd int, size int64) (Store, error) {
-	memory, err := ram.Map(fd, sys.RoundDown(size, sys.Sector))
+	var memory *ram.Memory
+	fd, err := duplicate(fd)
+	if err == nil {
+		memory, err = ram.Map(fd, sys.RoundDown(size, sys.Sector))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("map a RAM disk of %d bytes: %w", size, err)
 	}

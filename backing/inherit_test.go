@@ -16,6 +16,7 @@ func bequeath(t *testing.T, s backing.Store) int {
 	t.Helper()
 	fd, err := unix.Dup(s.(backing.Transferable).Descriptor())
 	must(t, err)
+	t.Cleanup(func() { must(t, unix.Close(fd)) })
 	s.(backing.Transferable).Disown()
 	must(t, s.Close())
 	return fd
@@ -45,9 +46,7 @@ func TestAnInheritedRAMDiskKeepsItsDataAndItsHoles(t *testing.T) {
 	old, data := openRAM(t, size), bytes.Repeat([]byte{7}, mib)
 	old.Submit(nil, &backing.Request{Op: backing.OpWrite, Offset: mib, Data: data})
 	fd := bequeath(t, old)
-	wrong, err := unix.Dup(fd)
-	must(t, err)
-	if _, err := backing.InheritRAM(wrong, size/2); err == nil {
+	if _, err := backing.InheritRAM(fd, size/2); err == nil {
 		t.Error("it was inherited at another size")
 	}
 	heir, err := backing.InheritRAM(fd, size)

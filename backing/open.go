@@ -69,32 +69,35 @@ func Open(path string, opts Options) (Store, error) {
 	if err != nil {
 		return nil, openError(path, err)
 	}
-	return storeOn(fd, path, isBlockDevice(st), opts)
+	f := newFile(path, fd, opts)
+	if err := f.ready(isBlockDevice(st), opts); err != nil {
+		return nil, err
+	}
+	return f, nil
 }
 
-// storeOn returns the store on a locked descriptor, which it closes if it fails.
-func storeOn(fd int, path string, device bool, opts Options) (Store, error) {
-	f := newFile(path, fd, opts)
+// ready prepares a new store for requests, or closes it.
+func (f *file) ready(device bool, opts Options) error {
 	err := f.probe(device, opts)
 	if err != nil {
-		err = openError(path, err)
+		err = openError(f.path, err)
 	} else {
 		err = f.Grow(opts.GrowTo)
 	}
 	if err != nil {
 		f.closePaths()
 		_ = f.closeDescriptors() // nothing was written
-		return nil, err
+		return err
 	}
 	switch {
 	case opts.FlushFailed:
-		sys.DropCache(fd) // Linux keeps the pages that it failed to write, as clean ones.
+		sys.DropCache(f.fd) // Linux keeps the pages that it failed to write, as clean ones.
 	case !f.readOnly && (f.direct || f.device != nil):
 		// From here on we know whether a failure can lose data. A buffered file waits
 		// for its first flush, since whoever made it may have left much to write.
 		_ = f.flushNow() // If that lost data, requests report it.
 	}
-	return f, nil
+	return nil
 }
 
 // fit returns the options with which to open what st describes.

@@ -17,6 +17,15 @@ func (doc ReservationDocument) Lasting() ([]byte, error) {
 	return (&reserve.Document{State: decoded.State}).Encode(), nil
 }
 
+// Kept returns the AfterRestart that the document would have under DiskConfig.KeepReservations.
+func (doc ReservationDocument) Kept() ([]byte, error) {
+	decoded, err := reserve.Decode(doc.Data)
+	if err != nil {
+		return nil, err
+	}
+	return decoded.AfterRestart(true).Encode(), nil
+}
+
 // Takeover describes a server that serves a disk in place of another, whose ports no longer carry data.
 type Takeover struct {
 	// Twin gives the server's own port that stands for a port of the other. It gives an own port as it is.

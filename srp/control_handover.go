@@ -64,6 +64,8 @@ func (t *Target) Snapshot(done func([]byte)) {
 			record := nexusRecord{ID: n.id, Peer: n.peer, LastLogin: n.lastLogin, Lost: n.lost, SCSI: n.scsi.Snapshot()}
 			if live := n.live(); len(live) > 0 {
 				record.Device, record.Port = live[0].pollerRecord.device.info.Name, live[0].request.Port
+			} else if n.awaited != nil {
+				record.Device, record.Port = n.awaited.Device, n.awaited.Port
 			}
 			h.Nexuses = append(h.Nexuses, record)
 		}
@@ -136,7 +138,8 @@ func (t *Target) restoreNexus(record nexusRecord) {
 		t.nexuses.lost++
 	}
 	if record.Device != "" {
-		t.after(settleTime, func() { t.loseIfAbsent(n, record) })
+		n.awaited = &record
+		t.after(settleTime, func() { t.loseIfAbsent(n) })
 	}
 }
 
@@ -152,8 +155,10 @@ func (t *Target) loseEverywhere(id scsi.NexusID) {
 }
 
 // loseIfAbsent is for a nexus that was logged in to the target's predecessor.
-func (t *Target) loseIfAbsent(n *nexus, was nexusRecord) {
-	if n.lastLogin != was.LastLogin || t.nexuses.find(n.id, n.host) != n {
+func (t *Target) loseIfAbsent(n *nexus) {
+	was := n.awaited
+	n.awaited = nil
+	if was == nil || t.nexuses.find(n.id, n.host) != n {
 		return
 	}
 	n.scsi.Lost()

@@ -17,6 +17,8 @@ type nexus struct {
 	index       int    // in nexusSet.all
 	connections []*connection
 	pathState
+	// awaited is set while a host that was logged in to the target's predecessor has yet to come back.
+	awaited *nexusRecord
 	// forgotten is set by forget, and is called once no command of the nexus can reach a disk.
 	forgotten func()
 }
@@ -100,7 +102,7 @@ func (t *Target) join(c *connection, n *nexus, id scsi.NexusID, host *Host) {
 		n = &nexus{id: id, host: host.Name, scsi: t.opts.Server.NewNexus(id, host.Name, luns)}
 		t.nexuses.add(n)
 	}
-	n.peer, n.lastLogin, c.nexus = c.peer, c.serial, n
+	n.peer, n.lastLogin, n.awaited, c.nexus = c.peer, c.serial, nil, n
 	n.connections = append(n.connections, c)
 }
 

@@ -71,9 +71,18 @@ func TestARecordedSnapshotIsRestored(t *testing.T) {
 			r.Settle()
 		})
 	}
+	data, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	// A second upgrade comes before the host is back.
 	srptest.Run(t, memfabric.Generous(), holding, func(r *srptest.Rig) {
-		data, err := os.ReadFile(file)
-		r.Must(err)
+		r.Must(r.Target.Restore(data))
+		r.Target.AcceptLogins()
+		r.Target.Snapshot(func(next []byte) { data = next })
+		r.Settle()
+	})
+	srptest.Run(t, memfabric.Generous(), holding, func(r *srptest.Rig) {
 		if r.Target.Restore(data[:len(data)/2]) == nil {
 			r.Error("half a snapshot was accepted")
 		}

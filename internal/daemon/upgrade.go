@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -175,7 +176,7 @@ func (u *upgrade) holdDisks(ctx context.Context) error {
 			return naming(ctx, len(disks), func(i int) (string, bool) { return disks[i].Name(), arrived[i] })
 		}
 	}
-	return u.untilDone(ctx, u.checkSaved)
+	return u.untilDone(ctx, func() error { return cmp.Or(u.checkSaved(), u.state.CheckWritable()) })
 }
 
 // naming adds the disks that have not answered to the reason why ctx has ended.

@@ -425,6 +425,77 @@ func TestEachMachineOfAPairKeepsItsRoleThroughAnUpgrade(t *testing.T) {
 	b.login(12).writes(4, conflict)
 }
 
+func TestAStoreThatCannotBeOpenedAnewIsServedAsBefore(t *testing.T) {
+	u := newUpgrading(t, diskTable("a", "read_only = true")+hostTable("all", "any", "0 = 'a'"))
+	u.must(os.WriteFile(u.path("a.img"), bytes.Repeat([]byte{'a'}, 1<<20), 0o600))
+	u.start()
+	reader, err := backing.Open(u.path("a.img"), backing.Options{ReadOnly: true})
+	u.must(err)
+	defer reader.Close()
+	u.configure(diskTable("a", "") + hostTable("all", "any", "0 = 'a'"))
+	u.mentions(strings.Join(u.mustUpgrade().Warnings, "\n"), "served as before")
+	u.login(11).expectData(0, 'a')
+}
+
+func TestARAMDiskOutlastsAFailureToOpenIt(t *testing.T) {
+	u := newUpgrading(t, threeDisks+everyone)
+	var failures atomic.Int32
+	u.wrap = func(entry config.Disk, store backing.Store) backing.Store {
+		if entry.Name == "r" && failures.Add(-1) >= 0 {
+			return nil
+		}
+		return store
+	}
+	u.start()
+	u.equal("a write", u.login(11).write(1, 'r'), "good")
+	failures.Store(1)
+	u.mustUpgrade()
+	u.awaitState("r", admin.DiskOnline)
+	u.login(11).expectData(1, 'r')
+}
+
+func TestACommandThatAnUpgradeOvertakesFails(t *testing.T) {
+	u := newUpgrading(t, threeDisks+everyone)
+	u.start().login(11).fence(0)
+	outcome := make(chan error, 1)
+	u.see = func(m *handover.Message) bool {
+		if m.Step == handover.StepChecked {
+			go func() { outcome <- u.act(admin.ClearReservations, "a") }()
+			u.await("the command to arrive", func() bool { return u.logged.LastEntry().Message == "operator's request" })
+		}
+		return true
+	}
+	u.mustUpgrade()
+	u.failsWith(<-outcome, "try again")
+}
+
+func TestAStopSavesTheReservationsOfAHungDisk(t *testing.T) {
+	r := newRig(t, oneDisk)
+	var armed atomic.Bool
+	healed := make(chan struct{})
+	r.options = func(opts *daemon.Options) {
+		opts.Wrap = func(_ config.Disk, store backing.Store) backing.Store {
+			return &hangingStore{Wrapper: backing.Wrapper{Store: store}, inWrites: true, armed: &armed, healed: healed}
+		}
+	}
+	h := r.start().login(11)
+	h.fence(0)
+	armed.Store(true)
+	_, err := h.Start(r.ctx, initiator.Write16(initiator.LUN(0), 0, 1, 512), make([]byte, 512))
+	r.must(err)
+	r.await("the write to hang", func() bool {
+		h.Poll()
+		return r.status().Counters.Flows[0].StoreWait > 0
+	})
+	r.failsWith(r.daemon.Stop(time.Second), "not flushed")
+	r.await("the reservations to be saved", func() bool {
+		saved, _ := os.ReadFile(r.path("state/disks/name-a.reservations"))
+		return bytes.Contains(saved, []byte("00fe"))
+	})
+	close(healed)
+	r.daemon = nil // Its end is left to the process's.
+}
+
 func TestAnEmbeddedDaemonRefusesToUpgrade(t *testing.T) {
 	r := newRig(t, oneDisk).start()
 	_, err := r.client.Upgrade(r.ctx, admin.UpgradeRequest{})

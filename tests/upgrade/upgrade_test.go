@@ -294,6 +294,12 @@ func TestHandOverWithEveryKindOfStore(t *testing.T) {
 	lab.Contains(t, refusal, "nothing has changed", "first release")
 
 	lab.Run(t, "ln", "-sfn", program, link)
+	good := lab.Read(t, s.daemon.ConfigFile)
+	lab.Write(t, s.daemon.ConfigFile, strings.Replace(good, s.cluster.Config, "/nowhere/ceph.conf", 1))
+	refusal, _ = lab.Try(t, "srptd", "upgrade", "--socket", s.daemon.Socket)
+	lab.Contains(t, refusal, "nothing has changed", "/nowhere/ceph.conf")
+
+	lab.Write(t, s.daemon.ConfigFile, good)
 	lab.Run(t, "srptd", "upgrade", "--socket", s.daemon.Socket)
 	h.eachOnline(func(_ string, disk lab.Disk) { lab.Must(t, disk.ReadAt(make([]byte, 4*lab.KiB), 0)) })
 	if got := h.look(); !maps.Equal(got, seen) {

@@ -3,6 +3,7 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/state"
@@ -56,10 +57,10 @@ func (d *Disk) Retire() error { return d.do(d.retire) }
 
 // Stop is Retire for a disk that the next start is to find with all its persistent reservations.
 func (d *Disk) Stop() error {
-	return d.do(func() error {
-		defer d.keepReservations()
-		return d.retire()
-	})
+	var keeping sync.WaitGroup
+	defer keeping.Wait()
+	keeping.Go(d.keepReservations)
+	return d.Retire()
 }
 
 func (d *Disk) retire() error {
@@ -67,7 +68,7 @@ func (d *Disk) retire() error {
 		return err
 	}
 	var lost error
-	if !d.disowned && d.deleted() {
+	if !d.disowned.Load() && d.deleted() {
 		lost = fmt.Errorf("its file %q had been deleted, so the data that was not copied from it is lost", d.openedAs.Path)
 	}
 	closeErr := d.closeStore()

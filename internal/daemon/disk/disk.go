@@ -67,6 +67,7 @@ type Disk struct {
 	failures              failureLog
 	flush                 flushMark
 	operating, previewing stopwatch
+	disowned              atomic.Bool // another process goes on with the disk
 	reconcileDue          atomic.Bool
 	cacheHidden           atomic.Bool // a host may think that the disk has no write cache
 
@@ -91,8 +92,8 @@ type Disk struct {
 
 	// legacy is what another process has left to the disk, until it has been taken.
 	legacy *Legacy
-	// disowned says that another process goes on with the disk.
-	disowned bool
+	// servedElsewhere says that hosts were using the store in that process, until the next look at it.
+	servedElsewhere bool
 }
 
 // KeyOf returns the key of a disk's record. A path from the command line has no name to go by.

@@ -110,7 +110,7 @@ func (h *Held) Reservations() (doc scsi.ReservationDocument, own bool) {
 // Disown makes Retire leave the store, and the reservations, to the other process.
 func (h *Held) Disown() {
 	d := h.disk
-	d.disowned = true
+	d.disowned.Store(true)
 	if store, ok := backing.As[backing.Transferable](d.store); ok {
 		store.Disown()
 	}
@@ -125,16 +125,11 @@ type Legacy struct {
 	Reservations *scsi.ReservationDocument
 }
 
-// Take returns the descriptor, which is then the caller's.
-func (l *Legacy) Take() int {
-	l.HasStore = false
-	return l.Descriptor
-}
-
-// Discard closes a store that nobody has taken. It may be called on nil.
+// Discard closes the descriptor. It may be called on nil.
 func (l *Legacy) Discard() {
 	if l != nil && l.HasStore {
-		_ = syscall.Close(l.Take()) // The other process has flushed it.
+		l.HasStore = false
+		_ = syscall.Close(l.Descriptor) // The other process has flushed the store.
 	}
 }
 
@@ -150,20 +145,23 @@ func (d *Disk) inheritReservations(store scsi.ReservationStore) error {
 	if d.legacy == nil || d.legacy.Reservations == nil {
 		return nil
 	}
-	result := make(chan error, 1)
-	store.CompareAndSet(store.Load().Revision, d.legacy.Reservations, func(_ scsi.ReservationDocument, err error) { result <- err })
-	return <-result
+	return replaceDocument(store, store.Load().Revision, d.legacy.Reservations)
 }
 
 // takeLegacy opens the store as it was open, whatever the entry says now and wherever its path leads.
-func (d *Disk) takeLegacy() error {
+// After a failure it keeps a descriptor that is the only way to the data, for the next try.
+func (d *Disk) takeLegacy() (err error) {
 	legacy := d.legacy
-	d.legacy = nil
-	if legacy == nil || !legacy.HasStore {
-		return nil
+	if legacy != nil && legacy.HasStore {
+		err = d.openWith(legacy.OpenedAs, Request{Legacy: legacy})
+		if err != nil && (legacy.Deleted || d.provider.Traits().Volatile) {
+			return err
+		}
+		d.servedElsewhere = err == nil && legacy.Online
 	}
-	defer legacy.Discard()
-	return d.openWith(legacy.OpenedAs, Request{Legacy: legacy})
+	legacy.Discard()
+	d.legacy = nil
+	return err
 }
 
 // CheckSuccession says why hosts could not go on with the disk as a bequest has it, under this
@@ -183,11 +181,7 @@ func (d *Disk) CheckSuccession(was Bequest, entry config.Disk, record state.Disk
 	case known && cmp.Or(record.BlockSize, 512) != was.BlockSize:
 		return fmt.Errorf("its block size would change from %d to %d", was.BlockSize, cmp.Or(record.BlockSize, 512))
 	}
-	before := d.wanted()
-	if was.HasStore {
-		before = was.OpenedAs
-	}
-	if !was.Online || !needsReopen(before, entry) {
+	if !was.Online || was.HasStore && !needsReopen(was.OpenedAs, entry) {
 		return nil
 	}
 	if was.Deleted {

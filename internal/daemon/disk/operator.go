@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -22,13 +23,19 @@ func (d *Disk) Act(request admin.DiskRequest) error {
 		return admin.Reject("there is no action %q", request.Action)
 	}
 	d.log.WithField("action", request.Action).Info("operator's request")
-	return d.do(func() error {
+	gone := fmt.Errorf("disk %s: it was closed before the command's turn, by an upgrade, a reload or a stop; try again", d.name)
+	err := d.do(func() error {
+		if d.disowned.Load() {
+			return nil
+		}
+		gone = nil
 		// A disk whose record was damaged has no claim, and the operator may have mended it since.
 		if err := d.claim(); err != nil {
 			return err
 		}
 		return action()
 	})
+	return cmp.Or(err, gone)
 }
 
 func (d *Disk) setOffline(offline bool) error {

@@ -58,7 +58,7 @@ type Request struct {
 	Unit scsi.DiskConfig
 	// Adoption is set if the operator accepts any store.
 	Adoption *state.Adoption
-	// Legacy, if set, has the store, open and locked. Open takes its descriptor over.
+	// Legacy, if set, has the store, open and locked.
 	Legacy *Legacy
 	// GrowTo is the size to which a smaller store is extended, or 0.
 	GrowTo int64

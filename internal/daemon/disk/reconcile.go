@@ -81,7 +81,8 @@ func (d *Disk) bringOnline(wait time.Duration) error {
 
 // refreshOrReopen leaves the disk with an open store, unless it fails.
 func (d *Disk) refreshOrReopen(wait time.Duration) error {
-	was, entry, served := d.openedAs, d.wanted(), d.state == admin.DiskOnline
+	was, entry, served := d.openedAs, d.wanted(), d.state == admin.DiskOnline || d.servedElsewhere
+	d.servedElsewhere = false
 	d.note(func(f *findings) { f.outdated = nil })
 	if err := d.closeIfOutdated(); err != nil {
 		return err

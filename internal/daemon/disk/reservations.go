@@ -52,22 +52,30 @@ func readReservations(file *state.Reservations) (scsi.ReservationStore, error) {
 	return store, nil
 }
 
-// keepReservations saves, for a disk that is retired, also those that no host has asked to be
-// saved. The first change after the next start drops them from the file again.
+// keepReservations saves also those that no host has asked to be saved. It needs nothing of the
+// store, which may hang. The first change after the next start drops them from the file again.
 func (d *Disk) keepReservations() {
-	held := d.unit.Reservations()
-	if d.disowned || d.env.Pair != nil || d.reservations == nil || d.provider.Traits().Shared || held.Persistent || len(held.Registrations) == 0 {
+	held, shown := d.unit.Reservations(), d.view.Load()
+	store := shown.unit.Reservations
+	if d.disowned.Load() || d.env.Pair != nil || store == nil || shown.provider.Traits().Shared || held.Persistent || len(held.Registrations) == 0 {
 		return
 	}
-	unit, saved := d.view.Load().unit, make(chan struct{})
-	unit.KeepReservations = true
-	if d.unit.Configure(unit, func() { close(saved) }) == nil {
-		<-saved
+	doc := store.Load()
+	kept, err := doc.Kept()
+	if err == nil {
+		doc.AfterRestart = kept
+		err = replaceDocument(store, doc.Revision, &doc)
 	}
-	if !d.unit.Reservations().Persistent {
-		d.log.WithFields(logrus.Fields{"reservation": held.Type, "registrations": len(held.Registrations)}).
+	if err != nil {
+		d.log.WithFields(logrus.Fields{"reservation": held.Type, "registrations": len(held.Registrations), "reason": err.Error()}).
 			Warn("reservations dropped, since they could not be saved; fenced hosts can write after the next start")
 	}
+}
+
+func replaceDocument(store scsi.ReservationStore, revision uint64, next *scsi.ReservationDocument) error {
+	result := make(chan error, 1)
+	store.CompareAndSet(revision, next, func(_ scsi.ReservationDocument, err error) { result <- err })
+	return <-result
 }
 
 func (d *Disk) clearReservations() error {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -85,6 +86,7 @@ func (p Program) Start() (*Successor, error) {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "WATCHDOG_PID=") })
 	process, err := os.StartProcess(p.Path, slices.Concat([]string{p.Path, Flag}, p.Args), &os.ProcAttr{
 		Env: env, Files: []*os.File{os.Stdin, os.Stdout, earlyEnd, linkDescriptor: far, stderrDescriptor: os.Stderr},
+		Sys: &syscall.SysProcAttr{Cloneflags: parentage()},
 	})
 	if err != nil {
 		link.Close()
@@ -109,13 +111,30 @@ func (p Program) Start() (*Successor, error) {
 	}}, nil
 }
 
+// parentage makes the new process a child of systemd, and not of this one. systemd does not learn how a
+// main process ends that is another's child, and to stop the unit it kills such a one without a wait.
+func parentage() uintptr {
+	if os.Getenv("NOTIFY_SOCKET") != "" {
+		return unix.CLONE_PARENT
+	}
+	return 0
+}
+
+// awaitEnd returns " with" the exit status, or nothing where only the process's parent learns that.
+func awaitEnd(process *os.Process) string {
+	if state, err := process.Wait(); err == nil {
+		return " with " + state.String()
+	}
+	for process.Signal(syscall.Signal(0)) == nil {
+		time.Sleep(20 * time.Millisecond)
+	}
+	return ""
+}
+
 // await says how a process has ended, and what it wrote before it had a log.
 func (p Program) await(process *os.Process, early *os.File) string {
 	defer early.Close()
-	state, err := process.Wait()
-	if err != nil {
-		return err.Error()
-	}
+	state := awaitEnd(process)
 	_ = early.SetDeadline(time.Now().Add(50 * time.Millisecond)) // A script's children may hold the pipe.
 	output, _ := io.ReadAll(io.LimitReader(early, 1024))
 	words := strings.Join(strings.Fields(string(output)), " ")
@@ -123,9 +142,9 @@ func (p Program) await(process *os.Process, early *os.File) string {
 	case strings.Contains(words, "unknown flag: "+Flag), strings.Contains(words, "unknown command"):
 		return fmt.Sprintf("%s is of the first release, which cannot take over; to go back to it, restart srptd", p.Path)
 	case words != "":
-		return fmt.Sprintf("%s ended with %s: %s", p.Path, state, words)
+		return fmt.Sprintf("%s ended%s: %s", p.Path, state, words)
 	}
-	return fmt.Sprintf("%s ended with %s; see the log", p.Path, state)
+	return fmt.Sprintf("%s ended%s; see the log", p.Path, state)
 }
 
 // Predecessor returns the link of a process that has been started with Flag.

@@ -27,3 +27,11 @@ func (d *Dir) Lock() *os.File {
 	defer d.mu.Unlock()
 	return d.lock
 }
+
+// CheckWritable finds a directory that is full or read-only, before a process needs to write there.
+func (d *Dir) CheckWritable() error {
+	return d.with("trial", kindTarget, func(f file) error {
+		f.known = nil // It is not missed afterwards.
+		return errors.Join(f.write([]byte("{}")), f.remove())
+	})
+}

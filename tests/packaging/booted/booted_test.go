@@ -166,8 +166,16 @@ func TestTheLifeOfAnInstallation(t *testing.T) {
 	s.run("echo InfiniBand >/run/link_layer; mount --bind /run/link_layer /sys/class/infiniband/rxe0/ports/1/link_layer")
 	s.run(`sed -i 's/^\[target\]$/&\nnative = "on"/' ` + configFile + "; systemctl restart srptd")
 	lab.Eventually(t, "the port bit", func() bool { return lab.HasPortBit(t, lab.Device) })
-	s.run("srptd upgrade") // The purge must stop a process that systemd did not start.
+
+	t.Log("systemd stops a process from an upgrade as cleanly as its own")
+	s.run("srptd upgrade")
 	lab.Eventually(t, "the port bit again", func() bool { return lab.HasPortBit(t, lab.Device) })
+	lab.Must(t, disk.ReadAt(make([]byte, 4096), 0))
+	lab.Run(t, "sg_persist", "-n", "--out", "--register-ignore", "--param-sark=0xfe", disk.Generic)
+	lab.Contains(t, s.run("systemctl restart srptd; srptd status --json"), `"key": "0xfe"`)
+	if log := s.run("journalctl --sync; journalctl --unit srptd"); strings.Contains(log, "not our child") || strings.Contains(log, "SIGKILL") {
+		t.Errorf("systemd has not taken the new process for its own:\n%s", log)
+	}
 
 	t.Log("the bundle has the journal, and no register from the crash")
 	bundle := s.run("journalctl --sync; srptd doctor --bundle --output /run/bundle; cat /run/bundle")

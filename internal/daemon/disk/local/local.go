@@ -48,7 +48,7 @@ func (m *Memory) Open(r disk.Request) (store backing.Store, _ state.Store, err e
 		return nil, state.Store{}, err
 	}
 	if r.Legacy != nil {
-		store, err = backing.InheritRAM(r.Legacy.Take(), r.Legacy.Origin.Size)
+		store, err = backing.InheritRAM(r.Legacy.Descriptor, r.Legacy.Origin.Size)
 	} else {
 		store, err = backing.NewRAM(int64(r.Entry.Size))
 	}

@@ -77,8 +77,8 @@ func (p *Path) inherit(r disk.Request) (backing.Store, state.Store, error) {
 	if err := unix.Fstat(r.Legacy.Descriptor, &st); err != nil {
 		return nil, state.Store{}, fmt.Errorf("%q: %w", r.Entry.Path, err)
 	}
-	p.entry, p.place, p.fd = r.Entry, placeIn(&st), r.Legacy.Descriptor
-	store, err := backing.Inherit(r.Legacy.Take(), r.Entry.Path, optionsOf(r))
+	p.entry, p.place = r.Entry, placeIn(&st)
+	store, err := backing.Inherit(r.Legacy.Descriptor, r.Entry.Path, optionsOf(r))
 	return store, r.Legacy.Origin, err
 }
 
