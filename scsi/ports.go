@@ -56,7 +56,8 @@ type Port struct {
 // PortMarks is what the operator says of a port. Hosts are told of it only while the server
 // is active, since multipathd would rank a preferred standby port above every active one.
 type PortMarks struct {
-	NonOptimized, Preferred bool
+	NonOptimized bool `json:"non_optimized,omitempty"`
+	Preferred    bool `json:"preferred,omitempty"`
 }
 
 // portTable is an immutable snapshot of the target ports.

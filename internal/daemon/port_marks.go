@@ -2,28 +2,81 @@ package daemon
 
 import (
 	"fmt"
+	"maps"
 	"slices"
+	"sync"
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp/rdma"
 )
 
-// markPorts tells hosts which of the ports that exist now are non-optimized or preferred.
-func (d *Daemon) markPorts() {
-	d.ports.marking.Lock()
-	defer d.ports.marking.Unlock()
-	target, marks := &d.Config().Target, map[scsi.PortID]scsi.PortMarks{}
-	for _, port := range d.fabric.Ports() {
-		if id := d.ports.known(port.Device.GUID, port.Number); id != 0 {
-			named := func(entry config.Port) bool { return selects(entry, port) }
-			marks[id] = scsi.PortMarks{
-				NonOptimized: slices.ContainsFunc(target.NonOptimizedPorts, named), Preferred: slices.ContainsFunc(target.PreferredPorts, named),
+type marks = map[scsi.PortID]scsi.PortMarks
+
+// markBook has the marks of this target's ports, and of those of the other Ceph gateways.
+type markBook struct {
+	reading sync.Mutex // keeps an earlier configuration's marks from overtaking a later one's; taken before mu
+
+	mu     sync.Mutex
+	own    marks // replaced, never changed in place
+	others marks
+}
+
+// change tells the server of the marks as edit leaves them.
+func (b *markBook) change(server *scsi.Server, edit func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	edit()
+	all := marks{}
+	maps.Copy(all, b.others)
+	maps.Copy(all, b.own)
+	server.MarkPorts(all)
+}
+
+// gatewayMarks implements ceph.Marks.
+type gatewayMarks struct{ d *Daemon }
+
+func (g gatewayMarks) Own() marks {
+	b := &g.d.ports.marks
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.own
+}
+
+func (g gatewayMarks) Learn(gateway int, theirs marks) {
+	if gateway == g.d.ports.gateway { // an earlier run of this one
+		return
+	}
+	b, itsOwn := &g.d.ports.marks, func(id scsi.PortID, _ scsi.PortMarks) bool { return int(id/state.PortsPerTarget) == gateway }
+	b.change(g.d.server, func() {
+		kept := marks{}
+		maps.Copy(kept, b.others)
+		maps.DeleteFunc(kept, itsOwn)
+		for id, m := range theirs {
+			if itsOwn(id, m) {
+				kept[id] = m
 			}
 		}
+		b.others = kept
+	})
+}
+
+// markPorts tells hosts which of the ports that exist now are non-optimized or preferred.
+func (d *Daemon) markPorts() {
+	book := &d.ports.marks
+	book.reading.Lock()
+	defer book.reading.Unlock()
+	target, own := &d.Config().Target, marks{}
+	for _, port := range d.fabric.Ports() {
+		named := func(entry config.Port) bool { return selects(entry, port) }
+		m := scsi.PortMarks{NonOptimized: slices.ContainsFunc(target.NonOptimizedPorts, named), Preferred: slices.ContainsFunc(target.PreferredPorts, named)}
+		if id := d.ports.known(port.Device.GUID, port.Number); id != 0 && m != (scsi.PortMarks{}) {
+			own[id] = m
+		}
 	}
-	d.server.MarkPorts(marks)
+	book.change(d.server, func() { book.own = own })
 }
 
 func selects(entry config.Port, port rdma.Port) bool {

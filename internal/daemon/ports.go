@@ -19,7 +19,7 @@ type portNumbers struct {
 	mu      sync.Mutex
 	ids     map[adapterPort]scsi.PortID
 
-	marking sync.Mutex // keeps an earlier configuration's marks from overtaking a later one's; taken before mu
+	marks markBook
 }
 
 type adapterPort struct {

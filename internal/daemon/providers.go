@@ -23,7 +23,7 @@ func (d *Daemon) newProvider(entry config.Disk) disk.Provider {
 		return &local.Memory{}
 	case config.StoreRBD:
 		// The cluster's keys do not change while srptd runs.
-		return &ceph.Provider{Cluster: d.opts.Config.Target.Ceph, Server: d.server, Ports: d.ports.list, DropHosts: d.dropHostsOf}
+		return &ceph.Provider{Cluster: d.opts.Config.Target.Ceph, Server: d.server, Ports: d.ports.list, Marks: gatewayMarks{d}, DropHosts: d.dropHostsOf}
 	default:
 		return &local.Path{StateDir: d.opts.Config.StateDir}
 	}

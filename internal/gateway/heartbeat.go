@@ -114,6 +114,9 @@ func (m *Member) sendBeat() error {
 	if cause != nil {
 		return cause
 	}
+	if m.opts.Marks != nil {
+		b.Marks = m.opts.Marks()
+	}
 	if err := m.cluster.SetBeat(m.address, encode(b)); err != nil {
 		return err
 	}
@@ -308,6 +311,8 @@ type PeerStatus struct {
 	Heard         time.Time
 	// Overdue says that it holds up writes.
 	Overdue, Condemned bool
+	// Marks are from its last beat, and must not be changed.
+	Marks map[scsi.PortID]scsi.PortMarks
 }
 
 // Status never waits for the cluster.
@@ -322,7 +327,7 @@ func (m *Member) Status() Status {
 		if p := m.peers[e.Address]; p != nil {
 			s.Peers = append(s.Peers, PeerStatus{
 				Number: e.Number, Host: e.Host, Address: e.Address, Heard: p.heard,
-				Overdue: time.Since(p.vouched) > m.opts.Lease, Condemned: e.Condemned,
+				Overdue: time.Since(p.vouched) > m.opts.Lease, Condemned: e.Condemned, Marks: p.beat.Marks,
 			})
 		}
 	}

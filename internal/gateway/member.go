@@ -61,6 +61,8 @@ type Options struct {
 	Identity Identity
 	// Ports returns this gateway's target ports.
 	Ports func() []scsi.PortID
+	// Marks, if set, returns the marks of those ports, for the other gateways to report.
+	Marks func() map[scsi.PortID]scsi.PortMarks
 	// Pulse returns once every thread that receives commands has run.
 	Pulse func()
 	Log   logrus.FieldLogger

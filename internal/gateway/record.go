@@ -72,6 +72,8 @@ type beat struct {
 	Settled uint64 `json:"settled"`
 	// Applied is the newest revision of the reservations that is in force and drained.
 	Applied uint64 `json:"applied"`
+	// Marks are those of the sender's ports that have any.
+	Marks map[scsi.PortID]scsi.PortMarks `json:"marks,omitempty"`
 }
 
 // ErrRecord is matched by the errors for a record that this program cannot use.

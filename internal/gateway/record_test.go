@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"reflect"
 	"testing"
 	"time"
 )
@@ -26,7 +27,7 @@ func TestStoredFormatsStay(t *testing.T) {
 	if !r.admits("192.0.2.1:0/3500690771") || r.admits("192.0.2.2:0/81726354") || r.document().Revision != 4 {
 		t.Errorf("read %+v", r)
 	}
-	if b := decodeBeat(sample(t, "beat")); b != (beat{Epoch: 41, Settled: 40, Applied: 4}) {
+	if b := decodeBeat(sample(t, "beat")); !reflect.DeepEqual(b, beat{Epoch: 41, Settled: 40, Applied: 4}) {
 		t.Errorf("read %+v", b)
 	}
 }

@@ -4,6 +4,7 @@ package ceph
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,14 @@ import (
 	"github.com/srptd/srptd/scsi"
 )
 
+// Marks is how gateways come to report each other's ports alike.
+type Marks interface {
+	// Own returns the marks of this gateway's ports.
+	Own() map[scsi.PortID]scsi.PortMarks
+	// Learn replaces those of another gateway.
+	Learn(gateway int, marks map[scsi.PortID]scsi.PortMarks)
+}
+
 // Provider is one disk's way to its image. It implements disk.Provider.
 type Provider struct {
 	// Cluster is the configuration of this gateway.
@@ -24,6 +33,7 @@ type Provider struct {
 	Server  *scsi.Server
 	// Ports returns the IDs of this gateway's ports.
 	Ports func() []scsi.PortID
+	Marks Marks
 	// DropHosts ends the channels of the hosts that see a disk, so that they fail over.
 	DropHosts func(disk string) (channels int)
 
@@ -92,7 +102,7 @@ func (p *Provider) start(r disk.Request) {
 	host, _ := os.Hostname() // The name is only shown to people.
 	opts := gateway.Options{
 		Number: p.Cluster.Gateway, Host: host, Lease: p.Cluster.Lease, Identity: identityOf(r.Unit),
-		Ports: p.Ports, Pulse: p.pulse, Log: r.Log,
+		Ports: p.Ports, Marks: p.Marks.Own, Pulse: p.pulse, Log: r.Log,
 	}
 	go func() {
 		defer cancel()
@@ -138,10 +148,22 @@ func (p *Provider) Cancel() {
 
 // follow passes on what happens to an open image.
 func (p *Provider) follow(s *store, r disk.Request) {
+	// Only changes are passed on, so that an image that is out of touch does not undo another's news.
+	var heard map[int]map[scsi.PortID]scsi.PortMarks
 	addPorts := func() {
-		for _, port := range s.member.Status().Ports {
+		status, latest := s.member.Status(), map[int]map[scsi.PortID]scsi.PortMarks{}
+		for _, port := range status.Ports {
 			p.Server.AddPort(port)
 		}
+		for _, peer := range status.Peers {
+			latest[peer.Number] = peer.Marks // A later run of a gateway comes after an earlier one.
+		}
+		for number, marks := range latest {
+			if old, known := heard[number]; !known || !maps.Equal(old, marks) {
+				p.Marks.Learn(number, marks)
+			}
+		}
+		heard = latest
 	}
 	addPorts()
 	// Calls that come while the disk is busy, as it is for long when the cluster hangs, share one turn.
