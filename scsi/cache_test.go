@@ -64,3 +64,26 @@ func TestWritesAreCachedOnlyForAHostThatKnows(t *testing.T) {
 		})
 	}
 }
+
+func TestKnowledgeOfTheCachePassesToAnotherProcess(t *testing.T) {
+	for _, hidden := range []bool{false, true} {
+		old := newRig(t, withWriteback)
+		if hidden {
+			old.a.Must(selecting(cachingOff))
+			old.a.Must(selecting(cachingOn))
+		}
+		r := newRig(t, withWriteback)
+		host := r.onPort("c", 1)
+		if err := host.Host.Nexus.Restore(old.a.Host.Nexus.Snapshot()); err != nil {
+			t.Fatal(err)
+		}
+		host.Attentions(0)
+		if hidden {
+			host.Must(senseCaching)
+		}
+		host.Must(sector.Write(0, counted(1)))
+		if cached := r.store.Unflushed() != 0; cached == hidden {
+			t.Errorf("the cache was hidden: %t; a write is cached: %t", hidden, cached)
+		}
+	}
+}
