@@ -3,9 +3,9 @@ package disk
 import "github.com/srptd/srptd/config"
 
 // showsCache reports whether, as far as this run knows, every host has been shown a write cache.
-// Hosts of a shared store may have been shown otherwise by another target.
+// Hosts of a shared store, or of a pair, may have been shown otherwise by another target.
 func (d *Disk) showsCache() bool {
-	return d.wanted().Cache == config.WriteBack && !d.cacheHidden.Load() && !d.provider.Traits().Shared
+	return d.wanted().Cache == config.WriteBack && !d.cacheHidden.Load() && !d.provider.Traits().Shared && d.env.Pair == nil
 }
 
 // noteCacheHidden is the unit's OnCacheHidden. It does not wait for the disk's operations, which may hang.
