@@ -124,7 +124,8 @@ func (s *diskState) changesSince(old *diskState) (changes []attention) {
 	hasStore, everHadStore := s.described(), old.lastStore.capacity.blocks != 0
 	// A disk that changes places with its standby finds the same reservations in another store.
 	replaced, switches := old.shared.store != s.shared.store, s.Appearance != nil || old.Appearance != nil
-	if replaced && (len(old.shared.Registrations) != 0 || old.shared.Reserver != nil) && !(switches && s.shared.HeldAs(&old.shared.State)) {
+	carried := switches && s.shared.HeldAs(&old.shared.State)
+	if replaced && !carried && (len(old.shared.Registrations) != 0 || old.shared.Reserver != nil) {
 		changes = append(changes, attentionPowerOn)
 	}
 	if s.Store != nil && !old.described() {
