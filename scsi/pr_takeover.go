@@ -37,7 +37,7 @@ type Takeover struct {
 // Apply returns the Data of a ReservationDocument in which each initiator port has the rights,
 // through the server's own ports, that it had through the other's. No other initiator port gains any.
 //
-//   - The registrations of one that has none here move here.
+//   - The registrations of one that has none here move here, and so do those of one that is logged in only where it has none.
 //   - One that has the same key on both servers holds its reservation here.
 //   - A RESERVE moves if its initiator port is present, and otherwise ends, as when a nexus is lost.
 func (t Takeover) Apply(data []byte) ([]byte, error) {
@@ -47,7 +47,7 @@ func (t Takeover) Apply(data []byte) ([]byte, error) {
 	}
 	before := slices.Clone(doc.Registrations)
 	for i, r := range before {
-		if len(t.registeredHere(before, r.Nexus)) > 0 {
+		if t.owns(r.Nexus) || t.canUse(t.registeredHere(before, r.Nexus), r.Nexus) {
 			continue
 		}
 		for _, to := range append(t.presentAs(r.Nexus), t.twinOf(r.Nexus)) {
@@ -69,6 +69,12 @@ func (t Takeover) Apply(data []byte) ([]byte, error) {
 		}
 	}
 	return doc.Encode(), nil
+}
+
+// canUse reports whether n's initiator port has the use of one of these. If it is logged in, that must be by one of them.
+func (t Takeover) canUse(registered []reserve.Nexus, n reserve.Nexus) bool {
+	present := t.presentAs(n)
+	return slices.ContainsFunc(registered, func(r reserve.Nexus) bool { return len(present) == 0 || slices.Contains(present, r) })
 }
 
 // passHold gives the reservation that from holds to the best registration here of the same initiator port and key.

@@ -98,6 +98,12 @@ func TestTakeoverGoesByWhereAHostIsLoggedIn(t *testing.T) {
 	if port := apply(registered, NexusID{Initiator: "b", Port: 259}).Registrations[0].Port; port != 257 {
 		t.Errorf("the registration of a host that is away is at %d", port)
 	}
+	replacedAdapter := reserve.State{Type: reserve.WriteExclusive, Registrations: []reserve.Registration{
+		{Nexus: reserve.Nexus{Initiator: "a", Port: 257}, Key: 1}, {Nexus: old, Key: 1, Holder: true},
+	}}
+	if apply(replacedAdapter, NexusID{Initiator: "a", Port: 258}).StandingOf(reserve.Nexus{Initiator: "a", Port: 258}) != reserve.Free {
+		t.Error("a registration at a port that the host does not use keeps it from writing")
+	}
 	if holder := apply(reserve.State{Reserver: &old}, NexusID{Initiator: "b", Port: 257}).Reserver; holder != nil {
 		t.Errorf("the RESERVE of a host that is away is held by %v", holder)
 	}

@@ -474,3 +474,34 @@ func TestTargetKeepsTheGUIDThatOnlyOneFilePins(t *testing.T) {
 	a.switchTo(b)
 	a.equal("the IDs", a.status().IOCGUID+" "+b.status().IDExt+" "+b.status().IOCGUID, "0002c90300a1b2c3 0002c90300a1b2c3 0002c90200a1b2c3")
 }
+
+func TestPromoteHeedsTheLinkThatStillWorks(t *testing.T) {
+	a, b := newMachines(t, pairDisk)
+	var firewall atomic.Bool
+	b.more = func(opts *daemon.Options) {
+		opts.DialPeer = func(ctx context.Context, network, address string) (net.Conn, error) {
+			if firewall.Load() {
+				return nil, syscall.ECONNREFUSED
+			}
+			return b.cable.dial(ctx, network, address)
+		}
+	}
+	a.startPair(b)
+	firewall.Store(true)
+	b.failsWith(b.promote(admin.PromoteRequest{}), "is active")
+}
+
+// A daemon that is stopped by a signal, or swapped out, will go on writing.
+func TestPromoteRefusesBesideADaemonThatIsOnlySilent(t *testing.T) {
+	a, b := newPair(t, pairDisk)
+	held, err := os.ReadFile(a.path("vol/state/pair"))
+	a.must(err)
+	a.stop()
+	a.must(os.WriteFile(a.path("vol/state/pair"), held, 0o600))
+	frozen, err := new(net.ListenConfig).Listen(a.ctx, "tcp", a.ends[0])
+	a.must(err)
+	defer frozen.Close()
+	b.mount()
+	b.failsWith(b.promote(admin.PromoteRequest{}), "never demoted", "does not answer")
+	b.must(b.promote(admin.PromoteRequest{Force: true}))
+}

@@ -15,6 +15,8 @@ type peer struct {
 	last news
 	// failure is why the latest question got no answer, or nil.
 	failure error
+	// heard counts its answers.
+	heard uint64
 }
 
 func (p *peer) role() admin.Role {
@@ -107,7 +109,7 @@ func (m *Machine) followOnce() error {
 		q.Mirrored = new(m.mirrored)
 	}
 	m.mu.Unlock()
-	n, err := m.ask(m.follower, &q, transferWait)
+	n, err := m.ask(m.open, m.follower, &q, transferWait)
 	if err != nil {
 		return err
 	}
@@ -124,8 +126,8 @@ func (m *Machine) followOnce() error {
 	return nil
 }
 
-func (m *Machine) ask(by caller, q *question, patience time.Duration) (*news, error) {
-	ctx, cancel := context.WithTimeout(m.open, patience)
+func (m *Machine) ask(ctx context.Context, by caller, q *question, patience time.Duration) (*news, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var n news
 	if err := by.call(ctx, routeNews, q, &n); err != nil {
@@ -145,6 +147,8 @@ func (m *Machine) hear(n *news) {
 	defer m.mu.Unlock()
 	was := m.peer.role()
 	m.peer.failure = nil
+	m.peer.heard++
+	m.stirLocked()
 	if n.At.Run != m.peer.last.At.Run || n.At.covers(m.peer.last.At) {
 		m.peer.last = *n
 		m.peer.last.Update = nil

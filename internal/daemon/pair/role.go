@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/http/httptrace"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/srptd/srptd/internal/admin"
@@ -96,12 +99,12 @@ func (m *Machine) Promote(ctx context.Context, request admin.PromoteRequest) (ad
 			return
 		}
 		m.setRole(admin.RolePromoting) // before the question, so that of two machines at least one hears of the other
-		warnings, err := m.checkPeer(request.Force)
+		warnings, unanswered, err := m.checkPeer(request.Force)
 		if err != nil {
 			m.setRole(admin.RoleStandby)
 		} else {
 			var more []string
-			more, err = m.promote(ctx, request)
+			more, err = m.promote(ctx, request, unanswered)
 			warnings = append(warnings, more...)
 		}
 		if err != nil {
@@ -116,37 +119,62 @@ func (m *Machine) Promote(ctx context.Context, request admin.PromoteRequest) (ad
 	})
 }
 
-// checkPeer asks the other machine for its role. One that does not answer is taken to be fenced.
-func (m *Machine) checkPeer(force bool) (warnings []string, err error) {
+var errSilent = errors.New("its srptd takes connections, but does not answer")
+
+// checkPeer asks the other machine for its role. One that cannot be reached is taken to be fenced.
+func (m *Machine) checkPeer(force bool) (warnings []string, unanswered, err error) {
 	patience := silence
 	m.mu.Lock()
 	if m.peer.failure != nil && !errors.Is(m.peer.failure, errNotAsked) {
 		patience /= 2
 	}
+	heard := m.peer.heard
 	m.mu.Unlock()
-	n, err := m.ask(m.asker, &question{}, patience)
-	if err != nil {
-		m.lose(err)
-		return []string{fmt.Sprintf("the other machine could not be asked whether it is active: %v", err)}, nil
+	beat, cancel := context.WithTimeout(m.open, 2*newsPause)
+	defer cancel()
+	var connected atomic.Bool
+	trace := &httptrace.ClientTrace{TLSHandshakeStart: func() { connected.Store(true) }}
+	n, err := m.ask(httptrace.WithClientTrace(m.open, trace), m.asker, &question{}, patience)
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() && connected.Load() {
+		err = errSilent
 	}
-	m.hear(n)
+	if err == nil {
+		m.hear(n)
+	} else {
+		n = m.newsSince(beat, heard)
+	}
+	if n == nil {
+		m.lose(err)
+		return []string{fmt.Sprintf("the other machine could not be asked whether it is active: %v", err)}, err, nil
+	}
 	switch {
 	case n.Role == admin.RoleStandby:
-		return nil, nil
+		return nil, nil, nil
 	case force:
-		return []string{fmt.Sprintf("forced: the other machine is %s", n.Role)}, nil
+		return []string{fmt.Sprintf("forced: the other machine is %s", n.Role)}, nil, nil
 	}
-	return nil, fmt.Errorf("the other machine (%s) is %s; demote or fence it first", m.other, n.Role)
+	return nil, nil, fmt.Errorf("the other machine (%s) is %s; demote or fence it first", m.other, n.Role)
 }
 
-func (m *Machine) promote(ctx context.Context, request admin.PromoteRequest) (warnings []string, err error) {
+// newsSince waits for news on the link's standing connection, which may work where a new one fails.
+func (m *Machine) newsSince(ctx context.Context, heard uint64) (n *news) {
+	m.await(ctx, func() bool {
+		if m.peer.failure == nil && m.peer.heard != heard {
+			n = new(m.peer.last)
+		}
+		return n != nil || m.peer.failure != nil
+	})
+	return n
+}
+
+func (m *Machine) promote(ctx context.Context, request admin.PromoteRequest, unanswered error) (warnings []string, err error) {
 	m.mirror.Lock() // An update that is being applied ends first. The role keeps later ones out.
 	shown := m.picture()
 	m.mirror.Unlock()
 
 	t, err := m.beginTerm(request)
 	if err == nil {
-		warnings, err = m.checkHolder(t, request.Force)
+		warnings, err = m.checkHolder(t, request.Force, unanswered)
 	}
 	if err != nil {
 		err = errors.Join(err, m.endTerm())
@@ -164,14 +192,14 @@ func (m *Machine) promote(ctx context.Context, request admin.PromoteRequest) (wa
 }
 
 // checkHolder looks at the mark of a machine that has not let go of the directory, and cannot say its role.
-func (m *Machine) checkHolder(t *term, force bool) (warnings []string, err error) {
+func (m *Machine) checkHolder(t *term, force bool, failure error) (warnings []string, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	holder, failure := t.record.Holder, m.peer.failure
+	holder := t.record.Holder
 	switch {
 	case holder == "" || holder == m.self.String() || failure == nil:
 		return nil, nil
-	case !force && (errors.Is(failure, errOtherKey) || errors.Is(failure, errNotUnderstood)):
+	case !force && (errors.Is(failure, errOtherKey) || errors.Is(failure, errNotUnderstood) || errors.Is(failure, errSilent)):
 		return nil, fmt.Errorf("the other machine is running and was never demoted, and cannot be asked whether it is active: %w", failure)
 	}
 	return []string{fmt.Sprintf("the machine at %q was never demoted; it must be off, or cut off from the storage", holder)}, nil
