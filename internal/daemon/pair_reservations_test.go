@@ -194,7 +194,7 @@ func TestNoAcknowledgedKeyIsLost(t *testing.T) {
 						continue
 					}
 					keys := path.keys()
-					for ; keys[0] != '[' && a.ctx.Err() == nil; keys = path.keys() {
+					for ; keys[0] != '[' && path.r.ctx.Err() == nil; keys = path.keys() {
 						time.Sleep(5 * time.Millisecond)
 					}
 					if !slices.Contains(strings.Fields(strings.Trim(keys, "[]")), fmt.Sprint(key)) {
