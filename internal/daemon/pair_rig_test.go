@@ -219,11 +219,6 @@ func (m *machine) awaitHealth() {
 	m.await("health", func() bool { return m.problems() == "" })
 }
 
-func (m *machine) awaitPeer(role admin.Role) {
-	m.Helper()
-	m.await(fmt.Sprint("the other machine to be ", role), func() bool { return m.pair().Peer == role })
-}
-
 func (m *machine) awaitTrouble(part string) {
 	m.Helper()
 	m.await(part, func() bool { return strings.Contains(m.problems(), part) })

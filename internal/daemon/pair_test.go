@@ -505,3 +505,19 @@ func TestPromoteRefusesBesideADaemonThatIsOnlySilent(t *testing.T) {
 	b.failsWith(b.promote(admin.PromoteRequest{}), "never demoted", "does not answer")
 	b.must(b.promote(admin.PromoteRequest{Force: true}))
 }
+
+func TestMachineThatCannotBeOneOfThePairSaysWhy(t *testing.T) {
+	a, _ := newMachines(t, pairDisk)
+	own := a.ends
+	a.ends = [2]string{"198.51.100.1:5560", "198.51.100.2:5560"}
+	a.configure(pairDisk)
+	a.failsWith(a.tryStart(), "neither 198.51.100.1 nor 198.51.100.2")
+	a.ends = own
+	a.configure(pairDisk)
+	a.shell("chmod 644 pair.key")
+	a.failsWith(a.tryStart(), "pair.key", "chmod 600")
+	a.shell("chmod 600 pair.key")
+	a.start().stop()
+	a.shell("sed -i 's/standby 1/standby 2/' local/standby")
+	a.failsWith(a.tryStart(), "local/standby", "from a newer srptd")
+}
