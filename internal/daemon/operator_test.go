@@ -35,7 +35,7 @@ func TestStatusShowsChannelsAndNamesWindowsHosts(t *testing.T) {
 	linux, windows := status.Hosts[0], status.Hosts[1]
 	r.equal("who stays away", fmt.Sprint(linux.NoReconnect, windows.NoReconnect), "false true")
 	r.equal("the depths asked", fmt.Sprint(linux.Channels[0].Asked, windows.Channels[0].Asked), "0/4 15/16")
-	r.mentions(status.Text(), "will not come back by themselves after a restart\n  win\n")
+	r.mentions(status.Text(), "will not come back by themselves after a restart, so use `srptd upgrade`\n  win\n")
 	encoded, err := json.Marshal(status)
 	r.must(err)
 	if rest := strings.NewReplacer(`"last_error":null`, "", `"ceph":null`, "").Replace(string(encoded)); strings.Contains(rest, "null") {
