@@ -67,7 +67,11 @@ func installKernel(t *testing.T, release string) {
 	installed := "/lib/modules/" + release
 	tree, err := os.Readlink(installed)
 	lab.Must(t, err)
-	headers := filepath.Join(strings.TrimSuffix(tree, installed), "usr/src/linux-headers-"+release)
+	// A toolchain's headers are in place, and build a module in its own folder only if they are entered by that name.
+	headers := "/usr/src/linux-headers-" + release
+	if _, err := os.Stat(headers); err != nil {
+		headers = filepath.Join(strings.TrimSuffix(tree, installed), headers)
+	}
 	lab.Run(t, "sh", "-ec", `rm "$0"; mkdir "$0"; ln -s "$2" "$0/build"; cd "$1"
 		cp --parents modules.builtin* modules.order kernel/drivers/infiniband/core/ib_core.ko "$0"`, installed, tree, headers)
 }
