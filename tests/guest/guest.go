@@ -33,6 +33,9 @@ type Config struct {
 	// CountInstructions gives the guest one CPU and a clock that advances by
 	// instructions run, so that measurements repeat on a loaded host.
 	CountInstructions bool
+	// Unhurried gives an emulated guest one CPU and a clock that advances by instructions while it works, and in real time
+	// while it is idle. A loaded host then trips none of its programs' fixed timeouts, and it can still wait for other guests.
+	Unhurried bool
 
 	Disks []string // raw images, seen as /dev/vda, /dev/vdb and so on
 	Share string   // host folder, writable at /run/share; one to a guest
@@ -50,6 +53,8 @@ type Config struct {
 	Env         []string  // NAME=VALUE
 	Output      io.Writer // standard output and error; default os.Stdout
 	Interactive bool      // use this process's terminal instead of Output
+	// AsInit makes the command process 1, as systemd needs. It has no exit status: the guest runs until its power is cut.
+	AsInit bool
 }
 
 // NewCable returns the two ends of an Ethernet cable, for Config.Cable. An end
@@ -145,7 +150,7 @@ func (c *Config) plan(scratch string) boot.Plan {
 	}
 	plan := boot.Plan{
 		Release: c.Kernel.Release, ModuleTree: c.Kernel.moduleTree(), Host: c.Host, Cabled: c.Cable != nil, Layered: c.Layer != "",
-		Command: c.Command, Dir: c.Dir, Interactive: c.Interactive, Rows: 24, Cols: 80,
+		Command: c.Command, Dir: c.Dir, Interactive: c.Interactive, AsInit: c.AsInit, Rows: 24, Cols: 80,
 		Env: append([]string{
 			"PATH=" + path, "HOME=/run/tmp", "TMPDIR=/run/tmp", "TERM=" + cmp.Or(os.Getenv("TERM"), "dumb"),
 			"GUEST_RIGS=" + filepath.Join(scratch, rigFolder),

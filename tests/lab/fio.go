@@ -26,7 +26,12 @@ type FioJob struct {
 type FioDirection struct {
 	Bytes int64   `json:"io_bytes"`
 	IOPS  float64 `json:"iops"`
+	// Latency needs TimeEachIO.
+	Latency struct{ Max time.Duration } `json:"lat_ns"`
 }
+
+// TimeEachIO is the flag that makes fio measure latency.
+const TimeEachIO = "--gtod_reduce=0"
 
 // VerifyFlags make fio write blocks with checksums at depth 32, in random
 // order, and read each of them back.
@@ -37,7 +42,10 @@ func StartFio(t testing.TB, args ...string) Fio {
 	t.Helper()
 	// Threads and a small job table spare the emulator fio's costly start.
 	common := []string{"--output-format=json", "--eta=never", "--max-jobs=64", "--thread", "--clocksource=clock_gettime",
-		"--ioengine=libaio", "--direct=1", "--disk_util=0", "--gtod_reduce=1", "--allow_file_create=0"}
+		"--ioengine=libaio", "--direct=1", "--disk_util=0", "--allow_file_create=0"}
+	if !slices.Contains(args, TimeEachIO) { // fio cannot turn it on again.
+		common = append(common, "--gtod_reduce=1")
+	}
 	return Fio{Start(t, nil, "fio", append(common, args...)...)}
 }
 

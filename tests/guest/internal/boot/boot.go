@@ -27,6 +27,7 @@ type Plan struct {
 	Command []string
 	Dir     string
 	Env     []string
+	AsInit  bool // the command replaces init
 
 	Interactive bool
 	Rows, Cols  uint16

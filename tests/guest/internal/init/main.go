@@ -47,11 +47,30 @@ func run() error {
 			return err
 		}
 	}
+	if plan.AsInit {
+		return becomeCommand(&plan)
+	}
 	status, err := runCommand(&plan)
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(boot.ShareDir, boot.StatusFile), []byte(strconv.Itoa(status)), 0o644)
+}
+
+func becomeCommand(plan *boot.Plan) error {
+	path, err := exec.LookPath(plan.Command[0])
+	if err != nil {
+		return err
+	}
+	port, err := openDevice("/dev/vport*p1")
+	if err != nil {
+		return err
+	}
+	fd := int(port.Fd())
+	if err := errors.Join(unix.Dup3(fd, unix.Stdout, 0), unix.Dup3(fd, unix.Stderr, 0), os.Chdir(plan.Dir)); err != nil {
+		return err
+	}
+	return unix.Exec(path, plan.Command, os.Environ())
 }
 
 func runCommand(plan *boot.Plan) (int, error) {
