@@ -62,6 +62,8 @@ contents:
   - { src: packaging/61-srptd.rules, dst: /usr/lib/udev/rules.d/61-srptd.rules }
   - { src: packaging/multipath.conf, dst: /usr/share/srptd/multipath.conf }
   - { src: packaging/install-multipath.sh, dst: /usr/share/srptd/install-multipath.sh }
+  - { src: packaging/pacemaker/cluster.xml, dst: /usr/share/srptd/cluster.xml }
+  - { src: packaging/pacemaker/srptd, dst: /usr/lib/ocf/resource.d/srptd/srptd, file_info: { mode: 0o755 } }
   - { dst: /etc/srptd, type: dir }
   - { dst: /etc/srptd/conf.d, type: dir }
   - { src: packaging/srptd.toml, dst: /etc/srptd/srptd.toml, type: config|noreplace, packager: rpm }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that the named groups lack, and says which.
-# Usage: deps.sh [build] [guest] [test] [ceph] [cluster] [package] [dkms] [debian] [arm64] [ppc64el]
+# Usage: deps.sh [build] [guest] [test] [ceph] [cluster] [pacemaker] [package] [dkms] [debian] [arm64] [ppc64el]
 set -eu
 
 packages() {
@@ -8,15 +8,16 @@ packages() {
 	build) echo gcc libc6-dev libibverbs-dev librdmacm-dev libibumad-dev ;;
 	guest) echo qemu-system-x86 kmod xz-utils zstd iproute2 ibverbs-providers fio sg3-utils e2fsprogs mount dmsetup ;;
 	# The upgrade tests build the first release, which links liburing.
-	test) echo liburing-dev make git systemd groff-base libelf-dev rdmacm-utils ibsim-utils opensm srptools libibmad-dev libiscsi-bin multipath-tools sg3-utils-udev udev targetcli-fb dbus-daemon qemu-utils fence-agents thin-provisioning-tools xfsprogs btrfs-progs mdadm fuse2fs ;;
+	test) echo liburing-dev make git systemd procps shellcheck groff-base libelf-dev rdmacm-utils ibsim-utils opensm srptools libibmad-dev libiscsi-bin multipath-tools sg3-utils-udev udev targetcli-fb dbus-daemon qemu-utils fence-agents thin-provisioning-tools xfsprogs btrfs-progs mdadm fuse2fs ;;
 	ceph) echo librbd-dev librados-dev ;;
 	cluster) echo ceph-mon ceph-osd ceph-common ;;
+	pacemaker) echo pacemaker pacemaker-cli-utils corosync drbd-utils resource-agents libxml2-utils ;;
 	package) echo make git debootstrap rpm systemd ;;
 	dkms) echo dkms ;;
 	debian) echo debian-archive-keyring ;;
 	arm64) echo debian-archive-keyring qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
 	ppc64el) echo debian-archive-keyring qemu-user qemu-system-ppc gcc-powerpc64le-linux-gnu libc6-dev-ppc64el-cross ;;
-	*) echo "deps.sh: no group '$1'; there are build, guest, test, ceph, cluster, package, dkms, debian, arm64 and ppc64el" >&2 && exit 2 ;;
+	*) echo "deps.sh: no group '$1'; there are build, guest, test, ceph, cluster, pacemaker, package, dkms, debian, arm64 and ppc64el" >&2 && exit 2 ;;
 	esac
 }
 
@@ -35,8 +36,7 @@ for package in $wanted; do
 	dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed || missing="$missing $package"
 done
 
-apt_get() {
-	set -- env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=600 "$@"
+as_root() {
 	if [ "$(id -u)" = 0 ]; then
 		"$@"
 	elif command -v sudo >/dev/null; then
@@ -45,6 +45,19 @@ apt_get() {
 		echo "There is no sudo here. As root, run: apt-get update && apt-get install$missing" >&2
 		exit 1
 	fi
+}
+
+apt_get() { as_root env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=600 "$@"; }
+
+# Debian starts a cluster as soon as its packages are installed, and at every boot. Only guests should run one.
+mask_cluster_services() {
+	for package in $missing; do
+		case $package in
+		corosync) as_root systemctl mask corosync.service ;;
+		pacemaker) as_root systemctl mask pacemaker.service ;;
+		resource-agents) as_root systemctl mask logd.service ;;
+		esac
+	done
 }
 
 # Guest kernels are downloaded through apt, which then needs its package lists.
@@ -58,6 +71,7 @@ lacks_lists() {
 if [ -n "$missing" ]; then
 	echo "Installing with apt-get:$missing"
 	apt_get update
+	mask_cluster_services
 	# shellcheck disable=SC2086 # one word for each package
 	apt_get install -y --no-install-recommends $missing
 elif lacks_lists "$@"; then
