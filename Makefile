@@ -8,6 +8,8 @@ FIRST    ?= 0
 SEEDS    ?= 100000
 ROUNDS   ?= 10
 CUTS     ?= 10
+SWITCHES ?= 10
+FAULTS   ?= .
 KILLS    ?= 50
 LOGINS   ?= 10000
 SOAK     ?= 30m
@@ -24,7 +26,7 @@ COMMAND_TESTS := ^Test(Bench|FioIsHeld|Doctor|Import|Probe|Top)
 HOST_SUITES ?= ./tests/guest ./tests/discovery ./tests/iscsi ./tests/crash/power
 # The parts of `make guest`, longest first, and how many run at once.
 comma := ,
-PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-hung part-host part-operator part-handover part-plaincgo part-upgrade
+PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-hung part-host part-pair part-operator part-handover part-plaincgo part-upgrade
 WIDTH ?= $(shell nproc)
 
 LINT_VERSION := v2.15.0
@@ -35,7 +37,7 @@ GUEST        := $(GO) run ./tests/cmd/guest
 CROSS        := $(GO) run ./tests/cmd/cross
 
 .PHONY: build build-ceph package-ceph test-ceph ceph-short test-hardware package test-package deps test check lint vet unit guest demo shell bench pgo picture fuzz sim mutants crash soak scale clean
-.PHONY: test-handover test-hung test-dkms test-linux-7 test-ppc64el test-arm64
+.PHONY: test-cluster test-handover test-hung test-dkms test-linux-7 test-ppc64el test-arm64
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -134,6 +136,17 @@ part-operator:
 
 part-upgrade:
 	$(GUEST) -cpus 1 -tags rbd -memory 2048 -v -run '$(value RUN)' ./tests/upgrade
+
+part-pair:
+	$(SUITE) -cpus 1 ./tests/cluster/short
+
+# Pacemaker and DRBD in two guests, under a multipath host in a third; see docs/testing.md.
+test-cluster: deps
+	@scripts/deps.sh pacemaker
+	@mkdir -p bin/cluster
+	$(GO) test -tags guest -count 1 -timeout 0 -v -run '^TestCluster$$' ./tests/cluster \
+		-switches $(SWITCHES) -cuts $(CUTS) -faults '$(value FAULTS)' -logs $(CURDIR)/bin/cluster
+	@$(MAKE) --no-print-directory part-pair
 
 part-host:
 	$(GO) test -tags guest -p 1 -count 1 -timeout 25m -v -run '$(value RUN)' $(HOST_SUITES)
