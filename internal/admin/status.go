@@ -19,8 +19,8 @@ type Status struct {
 	// Problems is empty unless the target is degraded. Each says what to do.
 	Problems []string `json:"problems"`
 
-	// Pair is null unless the configuration has a [pair] table.
-	Pair *Pair `json:"pair"`
+	// Pair is left out unless the configuration has a [pair] table.
+	Pair *Pair `json:"pair,omitempty"`
 
 	Ports    []Port    `json:"ports"`
 	Disks    []Disk    `json:"disks"`
