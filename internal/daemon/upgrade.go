@@ -246,6 +246,7 @@ func (u *upgrade) leave() (admin.Report, error) {
 	u.log.WithFields(logrus.Fields{"pid": u.checked.PID, "version": u.checked.Version}).Info("the new process takes over")
 	u.replaced.Store(true)
 	u.socket.leave()
+	u.state.Disown()
 	if u.pair != nil {
 		u.pair.Disown()
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon"
 	"github.com/srptd/srptd/internal/daemon/handover"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/host/initiator"
 	"github.com/srptd/srptd/internal/testing/relay"
 	"github.com/srptd/srptd/internal/testing/scsitest"
@@ -154,6 +155,8 @@ func TestUpgradePassesEverythingOn(t *testing.T) {
 		if _, err := backing.Open(u.path("a.img"), backing.Options{LockWait: -1}); !errors.Is(err, backing.ErrLocked) {
 			t.Fatalf("another program opens the store: %v", err)
 		}
+		_, err := state.Open(u.path("state"))
+		u.failsWith(err, "is in use")
 	}
 	after := u.status()
 	if after.Counters.Logins != 2 || after.Counters.Flows[0].Write.Bytes != 512 || fmt.Sprint(after.AddTarget) != fmt.Sprint(before.AddTarget) {

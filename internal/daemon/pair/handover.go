@@ -18,12 +18,13 @@ func (m *Machine) Pause() (resume func()) {
 	return m.judging.Unlock
 }
 
-// Disown makes Close leave the state directory marked as this machine's, since another process goes on with it.
+// Disown makes Close leave the state directory locked, and marked as this machine's, since another process goes on with it.
 func (m *Machine) Disown() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.term != nil {
 		m.term.held = false
+		m.term.dir.Disown()
 	}
 }
 

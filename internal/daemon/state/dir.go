@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -45,6 +46,7 @@ type Dir struct {
 	machine string
 	// inspecting refuses all writes.
 	inspecting bool
+	disowned   atomic.Bool
 	// portsInUse has the IDs given out since Open, under the lock of their file.
 	portsInUse map[uint16]port
 
@@ -158,6 +160,10 @@ func (d *Dir) Close() error {
 		return nil
 	}
 	d.closed = true
+	if !d.disowned.Load() {
+		// A child that is being started has a copy of the descriptor for a moment, which would keep the lock.
+		_ = syscall.Flock(int(d.lock.Fd()), syscall.LOCK_UN)
+	}
 	return d.lock.Close()
 }
 

@@ -28,6 +28,9 @@ func (d *Dir) Lock() *os.File {
 	return d.lock
 }
 
+// Disown makes Close leave the lock to the process that has been given it.
+func (d *Dir) Disown() { d.disowned.Store(true) }
+
 // CheckWritable finds a directory that is full or read-only, before a process needs to write there.
 func (d *Dir) CheckWritable() error {
 	return d.with("trial", kindTarget, func(f file) error {
