@@ -9,6 +9,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/pair"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -18,7 +19,7 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check [FILE | --config FILE]",
 		Short: "Check a configuration file",
 		Long: "Check a configuration file (" + config.DefaultFile + " by default) and those that it includes,\n" +
-			"and report every error with its line. No disk or state is touched.",
+			"and report every error with its line. A pair's key is read too. No disk or state is touched.",
 		Args: atMostOneArg("the name of a configuration file"),
 	}
 	cmd.Flags().StringVar(&file, "config", config.DefaultFile, "check this `FILE`")
@@ -33,6 +34,9 @@ func newCheckCommand() *cobra.Command {
 			return badInput(errors.New("--config needs the name of a file"))
 		}
 		cfg, err := config.Load(file)
+		if err == nil {
+			err = pair.CheckKey(cfg)
+		}
 		if err != nil && !asJSON {
 			return err
 		}

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
+	"os/signal"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +23,13 @@ func newUpgradeCommand() *cobra.Command {
 	}
 	client := socketFlag(cmd)
 	reporting(cmd, func(ctx context.Context, _ []string) (admin.Report, error) {
-		return client().Upgrade(ctx, admin.UpgradeRequest{})
+		ctx, stop := signal.NotifyContext(ctx, os.Interrupt)
+		defer stop()
+		report, err := client().Upgrade(ctx, admin.UpgradeRequest{})
+		if err != nil && ctx.Err() != nil {
+			err = errors.New("interrupted; the upgrade is called off unless it was all but done, and `srptd status` shows which process serves")
+		}
+		return report, err
 	})
 	return cmd
 }

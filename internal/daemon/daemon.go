@@ -181,13 +181,20 @@ func (d *Daemon) beginChange() error {
 	select {
 	case d.changing <- struct{}{}:
 	case <-d.stopping:
-		return errStopping
+		return d.whyNoChange()
 	}
 	if d.isStopping() {
 		d.endChange()
-		return errStopping
+		return d.whyNoChange()
 	}
 	return nil
+}
+
+func (d *Daemon) whyNoChange() error {
+	if d.replaced.Load() {
+		return errors.New("an upgrade has replaced the daemon meanwhile; try again")
+	}
+	return errStopping
 }
 
 func (d *Daemon) endChange() { <-d.changing }

@@ -521,3 +521,14 @@ func TestMachineThatCannotBeOneOfThePairSaysWhy(t *testing.T) {
 	a.shell("sed -i 's/standby 1/standby 2/' local/standby")
 	a.failsWith(a.tryStart(), "local/standby", "from a newer srptd")
 }
+
+func TestALoneTargetRefusesThePairsDirectory(t *testing.T) {
+	a, _ := newPair(t, pairDisk)
+	a.login(11).writes(1, "good")
+	a.stop()
+	lone := strings.ReplaceAll("state_dir = '$D/vol/state'\nsocket = '$D/admin.sock'\n"+pairDisk, "$D", a.dir)
+	a.must(os.WriteFile(a.path("srptd.toml"), []byte(lone), 0o600))
+	a.failsWith(a.tryStart(), "is a pair's", a.path("vol/state/pair"))
+	a.must(os.Remove(a.path("vol/state/pair")))
+	a.start().awaitState("a", admin.DiskOnline)
+}

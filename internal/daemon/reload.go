@@ -52,7 +52,7 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 
 	// Check.
 	if keys := changes.RestartKeys(); len(keys) > 0 {
-		return report, admin.Reject("nothing was applied: changing %s needs a restart or, unless hosts would see other disks, `srptd upgrade`", strings.Join(keys, ", "))
+		return report, admin.Reject("nothing was applied: changing %s needs a restart; for keys such as pollers and memory_limit, `srptd upgrade` does as well", strings.Join(keys, ", "))
 	}
 	if d.requireActive() != nil {
 		rest, err := d.reloadStandby(cfg, request)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net"
+	"path/filepath"
 	"runtime"
 	"time"
 
@@ -73,6 +74,14 @@ func (d *Daemon) readState(cfg *config.Config, link *net.TCPListener) (err error
 	}
 	if cfg.Pair.Enabled() {
 		return d.openPair(cfg, link)
+	}
+	record, err := d.state.Pair()
+	if err != nil {
+		return err
+	}
+	if record.ID != "" {
+		return admin.Reject("the state directory %s is a pair's, and its other machine could not tell that this one serves; "+
+			"put the [pair] table back or, once the other machine has left for good, remove the file %s", cfg.StateDir, filepath.Join(cfg.StateDir, "pair"))
 	}
 	return d.readTarget(cfg)
 }

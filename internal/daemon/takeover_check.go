@@ -52,7 +52,28 @@ func (t *takeover) check() (err error) {
 	if err != nil {
 		return err
 	}
-	return t.checkDisks(dry, old, next)
+	if err := t.checkDisks(dry, old, next); err != nil {
+		return err
+	}
+	return t.checkLosses(old, next)
+}
+
+// checkLosses refuses what a reload would do unasked, since whoever upgrades may not know that the file is half edited.
+func (t *takeover) checkLosses(old, next *generation) error {
+	const remedy = "; if that is meant, apply it first with `srptd reload`"
+	for _, entry := range old.cfg.Disks {
+		if entry.Kind == config.StoreRAM && next.entries[entry.Name].Path != entry.Path {
+			return admin.Reject("disk %s would lose its data, which is in memory%s", entry.Name, remedy)
+		}
+	}
+	policy := next.policy(nil)
+	hostOf := policy.Matcher()
+	for _, peer := range t.offer.LoggedIn {
+		if hostOf(peer) == nil {
+			return admin.Reject("the host at %s is logged in, and would be cut off%s", sourceText(peer), remedy)
+		}
+	}
+	return nil
 }
 
 func (t *takeover) checkTarget(dry *Daemon) error {

@@ -18,6 +18,7 @@ import (
 	"github.com/srptd/srptd/internal/host/addtarget"
 	"github.com/srptd/srptd/internal/version"
 	"github.com/srptd/srptd/scsi"
+	"github.com/srptd/srptd/srp"
 )
 
 // How long each part of an upgrade may take. Package handover draws them.
@@ -150,6 +151,7 @@ func (u *upgrade) offer(ctx context.Context) (err error) {
 	}
 	if len(target.Channels) > 0 {
 		offer.InUse = listOf(u.paths(), addtarget.Line.String)
+		offer.LoggedIn = listOf(target.Channels, func(c srp.ChannelStatus) srp.Peer { return c.Peer })
 	}
 	owners := []syscall.Conn{u.state.Lock(), u.socket.listener.(*net.UnixListener)}
 	if u.metrics != nil {

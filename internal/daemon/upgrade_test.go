@@ -181,10 +181,10 @@ func TestUpgradeAppliesTheConfigurationAndTellsHosts(t *testing.T) {
 	u.start()
 	u.equal("a write", u.login(11).write(2, 'b'), "good")
 	u.login(11).fence(0)
-	u.configure(diskTable("a", "size = '2MiB'\nkeep_reservations = true") + diskTable("b", "read_only = true") + diskTable("c", small) +
+	u.configure(diskTable("a", "size = '2MiB'\nkeep_reservations = true") + diskTable("b", "read_only = true") + diskTable("c", small) + ramTable +
 		hostTable("all", "any", "0 = 'a', 2 = 'b', 3 = 'c'") + "[target]\nmemory_limit = '512MiB'\n")
 	report := u.mustUpgrade()
-	u.mentions(strings.Join(report.Changes, "\n"), "memory_limit changes", "disk r: removed", "disk c: added")
+	u.mentions(strings.Join(report.Changes, "\n"), "memory_limit changes", "loses LUN 1", "disk c: added")
 	if limit := u.status().Memory.Limit; limit > 512<<20 {
 		t.Errorf("the memory limit is %d", limit)
 	}
@@ -215,19 +215,21 @@ func TestUpgradeRefusesWhatWouldHurtHosts(t *testing.T) {
 	}
 	set := func(toml string) func() { return func() { u.configure(toml) } }
 	for mention, slip := range map[string]func(){
-		"colour":                   set("colour = 1\n" + threeDisks),
-		"state_dir":                edit("/state'", "/other'"),
-		"guid":                     edit("a1b2c3", "a1b2c4"),
-		"guid or id_ext":           edit("guid = ", "# "),
-		"identity would change":    set(withA(diskTable("a", "serial = 'other'"))),
-		"disk a: its identity":     set(withA(diskTable("a", "vendor = 'ACME'"))),
-		"from 512 to 4096":         set(withA(diskTable("a", "block_size = 4096"))),
-		"physical_block_size":      set(withA(diskTable("a", "physical_block_size = 16384"))),
-		"would become missing":     set(withA("[[disk]]\nname = 'a'\npath = '$D/typo.img'\n")),
-		"LUN 0":                    set(threeDisks + hostTable("all", "any", "0 = 'b', 2 = 'a'")),
-		"could no longer log in":   set(threeDisks + everyone + "[target]\nlisten = ':5556'\n"),
-		"address already in use":   set(threeDisks + everyone + fmt.Sprintf("[target]\nlisten = ':%d'\n", takenPort)),
-		"choose another with --so": edit("/admin.sock'", "/a.img'"),
+		"colour":                     set("colour = 1\n" + threeDisks),
+		"state_dir":                  edit("/state'", "/other'"),
+		"guid":                       edit("a1b2c3", "a1b2c4"),
+		"guid or id_ext":             edit("guid = ", "# "),
+		"identity would change":      set(withA(diskTable("a", "serial = 'other'"))),
+		"disk a: its identity":       set(withA(diskTable("a", "vendor = 'ACME'"))),
+		"from 512 to 4096":           set(withA(diskTable("a", "block_size = 4096"))),
+		"physical_block_size":        set(withA(diskTable("a", "physical_block_size = 16384"))),
+		"would become missing":       set(withA("[[disk]]\nname = 'a'\npath = '$D/typo.img'\n")),
+		"disk r would lose its data": set(diskTable("a", small) + hostTable("all", "any", "0 = 'a'")),
+		"192.0.2.11 is logged in":    set(threeDisks),
+		"LUN 0":                      set(threeDisks + hostTable("all", "any", "0 = 'b', 2 = 'a'")),
+		"could no longer log in":     set(threeDisks + everyone + "[target]\nlisten = ':5556'\n"),
+		"address already in use":     set(threeDisks + everyone + fmt.Sprintf("[target]\nlisten = ':%d'\n", takenPort)),
+		"choose another with --so":   edit("/admin.sock'", "/a.img'"),
 	} {
 		slip()
 		_, err := u.upgrade()

@@ -21,6 +21,7 @@ import (
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/scsi"
+	"github.com/srptd/srptd/srp"
 )
 
 // Format is the version of the messages. They are gobs, so fields are matched by name, also those
@@ -75,6 +76,8 @@ type Offer struct {
 	FirstPath string
 	// InUse has the lines, all without initiator_ext, by which hosts may be logged in.
 	InUse []string
+	// LoggedIn has the initiators that are.
+	LoggedIn []srp.Peer
 }
 
 // Descriptors returns how many come with the offer.

@@ -30,7 +30,7 @@ func (m *Machine) Disown() {
 
 // Check returns what Open would find wrong with the key, and with the machine's own directory.
 func Check(cfg *config.Config, local *state.Dir) error {
-	if _, err := ReadKey(cfg.Pair.KeyFile); err != nil {
+	if err := CheckKey(cfg); err != nil {
 		return err
 	}
 	return state.Standby(local, new(memory), (*memory).validate)

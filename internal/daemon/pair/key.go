@@ -13,6 +13,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/text"
 )
 
@@ -29,6 +30,17 @@ func ReadKey(path string) (string, error) {
 		return "", fmt.Errorf("the pair's key_file %s: %w", path, err)
 	}
 	return secret, nil
+}
+
+// CheckKey returns a *config.Error for a key that a pair could not start with.
+func CheckKey(cfg *config.Config) error {
+	if !cfg.Pair.Enabled() {
+		return nil
+	}
+	if _, err := ReadKey(cfg.Pair.KeyFile); err != nil {
+		return &config.Error{Problems: []config.Problem{{Pos: config.Position{File: cfg.Files[0]}, Message: text.Printable(err.Error())}}}
+	}
+	return nil
 }
 
 func readKey(path string) (string, error) {
@@ -61,7 +73,7 @@ func readKey(path string) (string, error) {
 	return secret, nil
 }
 
-var errOtherKey = errors.New("it has another key; copy key_file from one machine to the other, and restart srptd there")
+var errOtherKey = errors.New("it has another key; copy key_file from one machine to the other, and run `srptd upgrade` there")
 
 // tlsConfig is for both ends of the link. Each derives the same key pair from the secret,
 // and accepts only a peer that proves to have it too.

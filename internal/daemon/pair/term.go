@@ -70,6 +70,9 @@ func (m *Machine) beginTerm(request admin.PromoteRequest) (*term, error) {
 		return nil, fmt.Errorf("the state directory %s is missing or empty; mount its volume or, only for a new pair, add --init", path)
 	}
 	dir, err := state.Open(path)
+	if locked, ok := errors.AsType[*state.LockedError](err); ok {
+		return nil, fmt.Errorf("the state directory %s is in use by %s, which may be the active machine; demote or fence that first, and see `srptd status` for the link", path, locked.Holder)
+	}
 	if err != nil {
 		return nil, err
 	}
