@@ -63,6 +63,7 @@ contents:
   - { src: packaging/multipath.conf, dst: /usr/share/srptd/multipath.conf }
   - { src: packaging/install-multipath.sh, dst: /usr/share/srptd/install-multipath.sh }
   - { src: packaging/pacemaker/cluster.xml, dst: /usr/share/srptd/cluster.xml }
+  - { dst: /usr/lib/ocf/resource.d/srptd, type: dir }
   - { src: packaging/pacemaker/srptd, dst: /usr/lib/ocf/resource.d/srptd/srptd, file_info: { mode: 0o755 } }
   - { dst: /etc/srptd, type: dir }
   - { dst: /etc/srptd/conf.d, type: dir }
