@@ -9,7 +9,6 @@ SEEDS    ?= 100000
 ROUNDS   ?= 10
 CUTS     ?= 10
 SWITCHES ?= 10
-FAULTS   ?= .
 KILLS    ?= 50
 LOGINS   ?= 10000
 SOAK     ?= 30m

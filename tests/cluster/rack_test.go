@@ -25,7 +25,7 @@ import (
 var (
 	switches = flag.Int("switches", 1, "planned switches")
 	cuts     = flag.Int("cuts", 1, "times to cut the active machine's power")
-	faults   = flag.String("faults", ".", "a pattern for the other faults to bring about, once each")
+	faults   = flag.String("faults", "", "a pattern for the other faults to bring about, once each")
 	logs     = flag.String("logs", "", "keep the machines' journals in this folder")
 	role     = flag.String("role", "", "in a guest: machine or host")
 )

@@ -66,7 +66,7 @@ func play(t *testing.T) {
 		events = append(events, next...)
 	}
 	for _, fault := range otherFaults {
-		if regexp.MustCompile(*faults).MatchString(fault.name) {
+		if *faults != "" && regexp.MustCompile(*faults).MatchString(fault.name) {
 			events = append(events, fault)
 		}
 	}

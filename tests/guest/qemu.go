@@ -40,7 +40,7 @@ func (c *Config) processorArgs() []string {
 		// A "rep movsb" would count once for every byte that it copies.
 		return []string{"-accel", "tcg", "-smp", "1", "-cpu", "max,-erms,-fsrm", "-icount", "shift=3,sleep=off"}
 	case c.Unhurried && !hasKVM():
-		return []string{"-accel", "tcg", "-smp", "1", "-cpu", "qemu64", "-icount", "shift=3,sleep=on"}
+		return []string{"-accel", "tcg", "-smp", "1", "-cpu", "qemu64", "-icount", "shift=2,sleep=on"}
 	case hasKVM():
 		return []string{"-accel", "kvm", "-smp", strconv.Itoa(c.CPUs), "-cpu", "host"}
 	}

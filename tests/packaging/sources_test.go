@@ -46,7 +46,7 @@ func contains(t *testing.T, text string, wanted ...string) {
 }
 
 func TestPackagedFilesExist(t *testing.T) {
-	files := regexp.MustCompile(`: (packaging/[\w.-]+)`).FindAllStringSubmatch(read(t, source+"packaging/nfpm.yaml"), -1)
+	files := regexp.MustCompile(`: (packaging/[\w./-]+)`).FindAllStringSubmatch(read(t, source+"packaging/nfpm.yaml"), -1)
 	if len(files) == 0 {
 		t.Fatal("nfpm.yaml names no file")
 	}
