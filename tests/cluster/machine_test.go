@@ -54,7 +54,7 @@ func takeCommands(t *testing.T) {
 	daemon := admin.NewClient(config.DefaultSocket)
 	http.HandleFunc("GET /state", func(w http.ResponseWriter, r *http.Request) {
 		// By this machine's clock, so that questions cannot take up all the time of a slow one.
-		time.Sleep(300 * time.Millisecond)
+		time.Sleep(500 * time.Millisecond)
 		drbd, _ := os.ReadFile("/proc/drbd") // There is none until the module is loaded.
 		s := state{Boot: boot, DRBD: string(drbd)}
 		if status, err := daemon.Status(r.Context()); err == nil {

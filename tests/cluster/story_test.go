@@ -184,8 +184,13 @@ func (s *story) awaitTakeover() {
 }
 
 func (s *story) move() {
-	s.active.run(strings.ReplaceAll(s.manual.block("On either machine: make store2 the active one"), "store2", s.standby.name()))
+	// Pacemaker's own wait would take much of an emulated machine's time, so it comes when little is left to wait for.
+	const wait = "crm_resource --wait"
+	script := strings.ReplaceAll(s.manual.block("On either machine: make store2 the active one"), "store2", s.standby.name())
+	order, rest, _ := strings.Cut(script, wait)
+	s.active.run(order)
 	s.awaitTakeover()
+	s.active.run(wait + rest)
 }
 
 // The machine stays dark until Pacemaker fences it, which turns it on again.

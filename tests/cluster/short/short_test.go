@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/tests/cluster/internal/host"
 	"github.com/srptd/srptd/tests/lab"
 )
@@ -44,9 +45,11 @@ func TestAHostSitsThroughASwitchAndACrash(t *testing.T) {
 	shared := t.TempDir()
 	lab.Must(t, os.WriteFile(shared+"/key", []byte(strings.Repeat("secret", 8)), 0o600))
 	var machines [2]*lab.Srptd
-	tell := func(machine int, command ...string) {
+	// Starting the program for this would take half a minute of a guest that is busy with I/O.
+	promote := func(machine int, request admin.PromoteRequest) {
 		t.Helper()
-		lab.Run(t, "srptd", append(command, "--socket", machines[machine].Socket)...)
+		_, err := admin.NewClient(machines[machine].Socket).Promote(t.Context(), request)
+		lab.Must(t, err)
 	}
 	for i := range machines {
 		m := lab.NewSrptd(t)
@@ -54,24 +57,25 @@ func TestAHostSitsThroughASwitchAndACrash(t *testing.T) {
 		lab.Write(t, m.ConfigFile, strings.Replace(lab.Read(t, m.ConfigFile), m.StateDir, shared+"/state", 1))
 		machines[i] = m.Launch(t)
 		lab.Eventually(t, "the daemon to answer", func() bool {
-			_, status := lab.Try(t, "srptd", "status", "--socket", m.Socket)
-			return status == 0 || !m.Running()
+			_, err := admin.NewClient(m.Socket).Status(t.Context())
+			return err == nil || !m.Running()
 		})
 	}
-	tell(0, "promote", "--init")
+	promote(0, admin.PromoteRequest{Init: true})
 	h := host.Connect(t, "../../..", quickMultipathd, [2]string{machines[0].Target(t, "dgid="), machines[1].Target(t, "dgid=")})
 	h.CheckFence(0)
 
 	load := h.StartLoad()
-	tell(0, "demote")
-	tell(1, "promote")
+	_, err := admin.NewClient(machines[0].Socket).Demote(t.Context(), admin.DemoteRequest{})
+	lab.Must(t, err)
+	promote(1, admin.PromoteRequest{})
 	t.Log("a planned switch paused I/O for", load.Finish())
 	h.AwaitPaths()
 	h.CheckFence(1)
 
 	load = h.StartLoad()
 	machines[1].Kill(t)
-	tell(0, "promote")
+	promote(0, admin.PromoteRequest{})
 	load.AwaitProgress()
 	machines[1].Start(t)
 	h.AwaitPaths()

@@ -16,13 +16,14 @@ const (
 	conflict      = 24
 )
 
-// send runs a program of sg3_utils on a path, again after each unit attention.
+// send runs a program of sg3_utils on a path, again after each unit attention. It also repeats a reservation
+// command that is not ready: a standby says so whenever a busy host has starved the active machine for seconds.
 func (h *Host) send(path lab.Disk, command string) (output string, status int) {
 	h.t.Helper()
 	words := strings.Fields(strings.ReplaceAll(command, "PATH", path.Generic))
-	lab.Eventually(h.t, "the last unit attention", func() bool {
+	lab.Eventually(h.t, "an answer to "+command, func() bool {
 		output, status = lab.Try(h.t, words[0], words[1:]...)
-		return status != unitAttention
+		return status != unitAttention && (status != notReady || command == write)
 	})
 	return output, status
 }
@@ -47,8 +48,8 @@ const (
 func (h *Host) fence() {
 	h.t.Helper()
 	for i := range h.paths {
-		h.want(good, h.paths[i], persist+"--out --register --param-sark=a")
-		h.want(good, h.fenced[i], persist+"--out --register --param-sark=b")
+		h.want(good, h.paths[i], persist+"--out --register-ignore --param-sark=a")
+		h.want(good, h.fenced[i], persist+"--out --register-ignore --param-sark=b")
 	}
 	h.want(good, h.paths[0], persist+"--out --reserve --param-rk=a --prout-type=5")
 	_, first := h.send(h.fenced[0], write)
@@ -56,7 +57,8 @@ func (h *Host) fence() {
 	if first != good && second != good {
 		h.t.Fatalf("before it is fenced, the second initiator's writes end with statuses %d and %d", first, second)
 	}
-	h.want(good, h.paths[1], persist+"--out --preempt-abort --param-rk=a --param-sark=b --prout-type=5")
+	// If this has to be repeated, it may find the key gone and conflict. CheckFence sees what it did.
+	h.send(h.paths[1], persist+"--out --preempt-abort --param-rk=a --param-sark=b --prout-type=5")
 }
 
 // CheckFence requires that only the host can write, through that machine, and that the other machine is no way around.

@@ -33,7 +33,7 @@ func (h *Host) StartLoad() *Load {
 	l := &Load{h: h, offset: int64(1+len(h.written)) * region}
 	l.fio = lab.StartFio(h.t, append(lab.VerifyFlags, "--name=load", "--filename="+h.Map.Block, "--rw=write", lab.TimeEachIO,
 		fmt.Sprint("--offset=", l.offset), fmt.Sprint("--size=", region), fmt.Sprint("--bs=", block), fmt.Sprint("--iodepth=", depth),
-		"--verify_backlog=64", "--thinktime=100ms", fmt.Sprint("--thinktime_blocks=", depth))...)
+		"--verify_backlog=64", "--thinktime=300ms", fmt.Sprint("--thinktime_blocks=", depth))...)
 	l.AwaitProgress()
 	return l
 }
