@@ -147,9 +147,9 @@ linters:
             - { pkg: github.com/srptd/srptd/tests/, desc: "the product does not link its tests" }
         fence:
           list-mode: lax
-          files: ["$all", "!${base-path}/verbs/**", "!${base-path}/cm/**", "!${base-path}/backing/**", "!${base-path}/internal/host/bsg/**", "!${base-path}/tests/**"]
+          files: ["$all", "!${base-path}/verbs/**", "!${base-path}/cm/**", "!${base-path}/backing/**", "!${base-path}/internal/host/bsg/**", "!${base-path}/internal/daemon/pool/internal/librbd/**", "!${base-path}/tests/**"]
           deny:
-            - { pkg: unsafe, desc: "unsafe stays in verbs, cm, backing and internal/host/bsg" }
+            - { pkg: unsafe, desc: "unsafe stays in verbs, cm, backing, internal/host/bsg and the pools' librbd" }
             - { pkg: runtime/cgo, desc: "unsafe and C stay in verbs, cm and backing" }
         ceph:
           list-mode: lax
