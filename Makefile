@@ -36,7 +36,7 @@ GUEST        := $(GO) run ./tests/cmd/guest
 CROSS        := $(GO) run ./tests/cmd/cross
 
 .PHONY: build build-ceph package-ceph test-ceph ceph-short test-hardware package test-package deps test check lint vet unit guest demo shell bench pgo picture fuzz sim mutants crash soak scale clean
-.PHONY: test-cluster test-handover test-hung test-dkms test-linux-7 test-ppc64el test-arm64
+.PHONY: test-cluster test-handover test-hung test-pools test-zfs test-dkms test-linux-7 test-ppc64el test-arm64
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -128,6 +128,18 @@ part-handover:
 
 test-handover: deps
 	$(HUNG) -timeout 2h -run '$(value RUN)' ./tests/handover -- -upgrades $(UPGRADES)
+
+POOLS = $(GUEST) -srptd none -memory 2048 -timeout 60m -v
+
+# Ceph needs nothing of a kernel, and is many times faster outside the guest.
+test-pools: deps
+	@scripts/deps.sh pools
+	$(POOLS) -run '$(value RUN)' ./tests/pools -- -test.skip ZFS
+	$(GO) test -tags rbd -count 1 -timeout 30m -v -run '$(value RUN)' ./tests/pools
+
+test-zfs: deps
+	@scripts/deps.sh pools debian
+	$(POOLS) -kernel 6.1 -rigs zfs -run '$(or $(value RUN),ZFS)' ./tests/pools
 
 part-operator:
 	$(SUITE) -cpus 1 ./tests/operator

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that the named groups lack, and says which.
-# Usage: deps.sh [build] [guest] [test] [ceph] [cluster] [pacemaker] [package] [dkms] [debian] [arm64] [ppc64el]
+# Usage: deps.sh [build] [guest] [test] [ceph] [cluster] [pacemaker] [pools] [package] [dkms] [debian] [arm64] [ppc64el]
 set -eu
 
 packages() {
@@ -12,12 +12,13 @@ packages() {
 	ceph) echo librbd-dev librados-dev ;;
 	cluster) echo ceph-mon ceph-osd ceph-common ;;
 	pacemaker) echo pacemaker pacemaker-cli-utils corosync drbd-utils resource-agents libxml2-utils ;;
+	pools) echo lvm2 ceph-mgr ;;
 	package) echo make git debootstrap rpm systemd ;;
 	dkms) echo dkms ;;
 	debian) echo debian-archive-keyring ;;
 	arm64) echo debian-archive-keyring qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
 	ppc64el) echo debian-archive-keyring qemu-user qemu-system-ppc gcc-powerpc64le-linux-gnu libc6-dev-ppc64el-cross ;;
-	*) echo "deps.sh: no group '$1'; there are build, guest, test, ceph, cluster, pacemaker, package, dkms, debian, arm64 and ppc64el" >&2 && exit 2 ;;
+	*) echo "deps.sh: no group '$1'; there are build, guest, test, ceph, cluster, pacemaker, pools, package, dkms, debian, arm64 and ppc64el" >&2 && exit 2 ;;
 	esac
 }
 

@@ -3,7 +3,9 @@ package guest
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,7 +14,8 @@ import (
 // buildRig returns the file of a rig, building it unless the cache has it:
 // tests/rigs/NAME.c is a preload, tests/rigs/NAME/ with a Kbuild file is a
 // kernel module, "siw" is the kernel's own Soft-iWARP driver, "srptd_dm" is the
-// module of srptd-dkms, and "released" is a folder with the srptd of the last release.
+// module of srptd-dkms, "zfs" is a folder with ZFS's modules and programs,
+// and "released" is a folder with the srptd of the last release.
 func (k *Kernel) buildRig(ctx context.Context, root, name string) (string, error) {
 	source := filepath.Join(root, "tests/rigs", name)
 	switch {
@@ -22,6 +25,8 @@ func (k *Kernel) buildRig(ctx context.Context, root, name string) (string, error
 		return k.buildModule(ctx, name, filepath.Join(root, "packaging/dkms"))
 	case name == "siw":
 		return k.buildSoftIWARP(ctx)
+	case name == "zfs":
+		return k.buildZFS(ctx, source+".sh")
 	case name == "released":
 		return buildRelease(ctx, root)
 	case exists(source + ".c"):
@@ -29,7 +34,7 @@ func (k *Kernel) buildRig(ctx context.Context, root, name string) (string, error
 	case exists(filepath.Join(source, "Kbuild")):
 		return k.buildModule(ctx, name, source)
 	}
-	return "", fmt.Errorf("no rig %q: want siw, srptd_dm, released, tests/rigs/%[1]s.c, or tests/rigs/%[1]s/Kbuild", name)
+	return "", fmt.Errorf("no rig %q: want siw, srptd_dm, zfs, released, tests/rigs/%[1]s.c, or tests/rigs/%[1]s/Kbuild", name)
 }
 
 func digest(files ...string) (string, error) {
@@ -100,6 +105,23 @@ func (k *Kernel) buildSoftIWARP(ctx context.Context) (string, error) {
 		return k.kbuild(ctx, dir, "CONFIG_RDMA_SIW=m")
 	})
 	return filepath.Join(dir, "siw.ko"), err
+}
+
+func (k *Kernel) buildZFS(ctx context.Context, script string) (string, error) {
+	dir, err := cached("zfs-"+k.Release, func(dir string) error {
+		notef("building ZFS for Linux %s (once; it takes some minutes)", k.Release)
+		_, err := tool(ctx, dir, script, k.headers())
+		return err
+	})
+	if err != nil {
+		return "", err
+	}
+	// A rig is found by the name of its file.
+	link := filepath.Join(dir, "zfs")
+	if err := os.Symlink(".", link); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	return link, nil
 }
 
 // unpackSource takes a package from the archive that the kernel came from.
