@@ -55,7 +55,8 @@ func (s *subject) volumes(t *testing.T) {
 	})
 	s.holds(t, id, model)
 
-	const huge = 1 << 40
+	// This is more than the local pools have. Ceph visits every 4 MiB of an image to delete it, so it is no larger.
+	const huge = 1 << 30
 	must(t, s.Create(ctx, newID(), huge))
 	space, err := s.Space(ctx)
 	must(t, err)
