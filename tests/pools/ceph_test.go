@@ -54,7 +54,13 @@ func TestCeph(t *testing.T) {
 			return rbd.Open(rbd.Options{Config: cluster.Config, User: cephlab.User, Pool: cephlab.Pool, Image: strings.TrimPrefix(path, "rbd:"+prefix)})
 		},
 		contents: func(t *testing.T) string {
-			return cluster.Shell(t, "rados --pool "+cephlab.Pool+` ls | sed -E '/^rbd_(directory|info|trash|children)$/d' | sort`)
+			for start := time.Now(); ; time.Sleep(time.Second) {
+				objects := cluster.Shell(t, "rados --pool "+cephlab.Pool+` ls | sed -E '/^rbd_(directory|info|trash|children)$/d' | sort`)
+				// The OSD trims the objects of deleted snapshots in its own time.
+				if objects == "" || strings.Contains(objects, "rbd_header.") || time.Since(start) > patience/4 {
+					return objects
+				}
+			}
 		},
 		plant: func(t *testing.T, name string) func() {
 			cluster.RBD(t, "create", "--size", "4M", prefix+name)
