@@ -39,6 +39,8 @@ type Config struct {
 	Pair   Pair
 	Disks  []Disk
 	Hosts  []Host
+	Pools  []Pool
+	Maps   []Map
 }
 
 // Target holds the [target] table.

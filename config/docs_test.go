@@ -32,7 +32,9 @@ func uncommentedExample(t testing.TB) string {
 
 // valueKeys returns a table's keys, without those that open another table.
 func valueKeys(table string) []string {
-	return slices.DeleteFunc(schema()[table], func(key string) bool { return key == "target" || key == "pair" || key == "disk" || key == "host" })
+	return slices.DeleteFunc(schema()[table], func(key string) bool {
+		return key == "target" || key == "pair" || key == "disk" || key == "host" || key == "pool" || key == "map"
+	})
 }
 
 func TestExampleAsInstalledServesNothing(t *testing.T) {
@@ -47,7 +49,8 @@ func TestExampleHasEveryKey(t *testing.T) {
 	root, _ := locate(text)
 	disks := root.keys["disk"].items
 	maps.Copy(disks[0].keys, disks[1].keys)
-	for table, p := range map[string]*place{atTop: root, inTarget: root.keys["target"], inPair: root.keys["pair"], inDisk: disks[0], inHost: root.keys["host"].items[0]} {
+	for table, p := range map[string]*place{atTop: root, inTarget: root.keys["target"], inPair: root.keys["pair"], inDisk: disks[0], inHost: root.keys["host"].items[0],
+		inPool: root.keys["pool"].items[0], inMap: root.keys["map"].items[0]} {
 		if got := slices.Sorted(maps.Keys(p.keys)); !slices.Equal(got, schema()[table]) {
 			t.Errorf("%s the example has %v, want %v", table, got, schema()[table])
 		}
@@ -74,6 +77,8 @@ func TestReferenceMatchesTheCode(t *testing.T) {
 		{"`[pair]`", inPair, "state_dir='/r'\n[pair]\nmachines=['192.0.2.1:1','192.0.2.2:1']\nkey_file='/k'\n", new(Pair).settings()},
 		{"`[[disk]]`", inDisk, "[[disk]]\nname='d'\npath='/d'\n", new(Disk).settings()},
 		{"`[[host]]`", inHost, "", nil},
+		{"`[[map]]`", inMap, "", nil},
+		{"`[[pool]]`", inPool, "[[pool]]\nname='p'\npath='/p'\n", new(Pool).settings()},
 	} {
 		_, text, _ := strings.Cut(page, "\n## "+section.heading+"\n")
 		text, _, _ = strings.Cut(text, "\n## ")
@@ -82,7 +87,7 @@ func TestReferenceMatchesTheCode(t *testing.T) {
 			key, byDefault, restart := m[1], m[2], m[3] != "reload"
 			documented = append(documented, key)
 			i := slices.IndexFunc(section.settings, func(s setting) bool { return s.key == key })
-			if i < 0 && section.table != inHost && key != "name" && key != "include" {
+			if i < 0 && section.settings != nil && key != "name" && key != "include" {
 				t.Errorf("Diff does not compare %s", key)
 			}
 			if restart != (i >= 0 && section.settings[i].restart) {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/srptd/srptd/internal/text"
@@ -67,6 +68,7 @@ func newLoader() *loader {
 
 func (l *loader) finish() (*Config, error) {
 	l.checkReferences()
+	l.placeMaps()
 	l.checkPair()
 	if err := l.err(l.config.Files); err != nil {
 		return nil, err
@@ -114,13 +116,13 @@ func (l *loader) readFile(file string, data []byte, known keys) {
 	}
 }
 
-// includedKeys admits only disks and hosts, so that no setting has two homes.
+// includedKeys admits only the tables that come in numbers, so that no setting has two homes.
 func (l *loader) includedKeys() keys {
 	known := l.topKeys()
 	for key := range known {
-		if key != "disk" && key != "host" {
+		if !slices.Contains([]string{"disk", "host", "map", "pool"}, key) {
 			known[key] = func(v value) {
-				v.failf("an included file holds only [[disk]] and [[host]] tables; move this to the main file")
+				v.failf("an included file holds only [[disk]], [[host]], [[map]] and [[pool]] tables; move this to the main file")
 			}
 		}
 	}

@@ -27,6 +27,8 @@ func (l *loader) topKeys() keys {
 		"pair":       l.readPair,
 		"disk":       func(v value) { readTables(v, l.readDisk) },
 		"host":       func(v value) { readTables(v, l.readHost) },
+		"pool":       func(v value) { readTables(v, l.readPool) },
+		"map":        func(v value) { readTables(v, l.readMap) },
 	}
 }
 
@@ -126,6 +128,8 @@ const (
 	inPair    = "in [pair]"
 	inDisk    = "in [[disk]]"
 	inHost    = "in [[host]]"
+	inPool    = "in [[pool]]"
+	inMap     = "in [[map]]"
 	inMapping = "in a LUN mapping"
 )
 
@@ -138,6 +142,8 @@ func schema() map[string][]string {
 		inPair:    pairKeys(new(Pair)).names(),
 		inDisk:    diskKeys(new(Disk), new(store)).names(),
 		inHost:    l.hostKeys(new(Host)).names(),
+		inPool:    poolKeys(new(Pool)).names(),
+		inMap:     mapKeys(new(Map)).names(),
 		inMapping: mappingKeys(new(Mapping)).names(),
 	}
 }

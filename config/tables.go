@@ -86,7 +86,7 @@ func (l *loader) addDisk(d Disk, pathPos Position) {
 
 func (l *loader) readHost(v value) {
 	h := Host{Pos: v.pos()}
-	readTable(v, inHost, l.hostKeys(&h), "name", "allow", "luns")
+	readTable(v, inHost, l.hostKeys(&h), "name", "allow")
 	l.claim(keyPos(v, "name"), "host name", h.Name, "rename one of them")
 	l.config.Hosts = append(l.config.Hosts, h)
 	if len(l.config.Hosts) == maxHosts+1 {
@@ -150,7 +150,8 @@ func (l *loader) checkReferences() {
 	}
 	for _, ref := range l.references {
 		if _, ok := l.claims[claim{"disk name", ref.disk}]; !ok && !l.full() {
-			l.addf(ref.pos, "luns: no [[disk]] is named %q%s", ref.disk, suggest(ref.disk, names))
+			l.addf(ref.pos, "luns: no [[disk]] is named %q%s", ref.disk,
+				cmp.Or(suggest(ref.disk, names), "; a disk that a command has made needs `srptd map` or a [[map]]"))
 		}
 	}
 }
