@@ -35,6 +35,15 @@ func NewClient(path string) *Client {
 	return &Client{socket: path, http: http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
 }
 
+// Do sends any request to the socket. An error says what to do about it.
+func (c *Client) Do(r *http.Request) (*http.Response, error) {
+	response, err := c.http.Do(r)
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	return response, nil
+}
+
 // Status implements Service.
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	status, _, err := call[Status](ctx, c, http.MethodGet, routeStatus, nil)
@@ -91,9 +100,9 @@ func call[Answer Status | Report](ctx context.Context, c *Client, method, route 
 	if err != nil {
 		return answer, partial, err
 	}
-	response, err := c.http.Do(r)
+	response, err := c.Do(r)
 	if err != nil {
-		return answer, partial, c.explain(err)
+		return answer, partial, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	decoder := json.NewDecoder(response.Body)

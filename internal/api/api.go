@@ -1,5 +1,5 @@
 // Package api is how commands and other programs manage pools, disks, snapshots, hosts and maps.
-// Service is what the daemon does; the rest of the package carries it over HTTP.
+// Service is what the daemon does; package rest carries it over HTTP.
 package api
 
 import (

@@ -16,6 +16,12 @@ const (
 	Failed      Code = "failed"      // anything else
 )
 
+// These codes are only given over TCP, before a request reaches the Service.
+const (
+	Unauthorized Code = "unauthorized" // the token is missing, wrong or revoked
+	TooMany      Code = "too-many"     // the caller is past a rate; try again later
+)
+
 // Error is a failure with a code. Any other error counts as Failed.
 type Error struct {
 	Code    Code   `json:"code"`

@@ -5,6 +5,7 @@ package httpserve
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"io"
 	"log"
 	"net"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
 )
 
 // MaxConnections is the most connections that one server holds.
@@ -38,23 +40,52 @@ func Start(listener net.Listener, handler http.Handler, maxAnswers int, logger l
 
 // StartLarge is Start for requests whose bodies have up to maxBody bytes.
 func StartLarge(listener net.Listener, handler http.Handler, maxAnswers int, maxBody int64, logger logrus.FieldLogger) *http.Server {
-	answers := newRoom(maxAnswers, answerGrace)
+	return start(limit(listener), bounded(handler, maxAnswers, maxBody), errorLog{FieldLogger: logger})
+}
+
+// StartTLS is Start with TLS. Since anyone can cause failed handshakes, few are logged.
+func StartTLS(listener net.Listener, config *tls.Config, handler http.Handler, logger logrus.FieldLogger) *http.Server {
+	few := rate.NewLimiter(rate.Every(10*time.Second), 10)
+	return start(tls.NewListener(limit(listener), config), bounded(handler, MaxConnections, maxBody), errorLog{logger, few})
+}
+
+func start(listener net.Listener, handler http.Handler, failures errorLog) *http.Server {
 	server := &http.Server{
-		Handler:     http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { answer(w, r, handler, answers, maxBody) }),
-		ConnContext: func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, clientKey{}, c) },
+		Handler: handler, ConnContext: withClient,
 		ReadTimeout: readTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeader,
-		ErrorLog: log.New(errorLog{logger}, "", 0), // The default writes to standard error, which may block.
+		ErrorLog: log.New(failures, "", 0), // The default writes to standard error, which may block.
 	}
+	go func() { _ = server.Serve(listener) }() // It returns when the server is closed.
+	return server
+}
+
+func limit(listener net.Listener) net.Listener {
 	limited := &limitedListener{Listener: listener, room: newRoom(MaxConnections, connectionGrace)}
 	limited.open, limited.stop = context.WithCancel(context.Background())
-	go func() { _ = server.Serve(limited) }() // It returns when the server is closed.
-	return server
+	return limited
+}
+
+func bounded(handler http.Handler, maxAnswers int, maxBody int64) http.HandlerFunc {
+	answers := newRoom(maxAnswers, answerGrace)
+	return func(w http.ResponseWriter, r *http.Request) { answer(w, r, handler, answers, maxBody) }
 }
 
 type clientKey struct{}
 
+func withClient(ctx context.Context, c net.Conn) context.Context {
+	if secure, ok := c.(*tls.Conn); ok {
+		c = secure.NetConn()
+	}
+	return context.WithValue(ctx, clientKey{}, c)
+}
+
+func clientOf(r *http.Request) *client { return r.Context().Value(clientKey{}).(*client) }
+
+// Conn returns the connection that a request came by, as the listener accepted it.
+func Conn(r *http.Request) net.Conn { return clientOf(r).Conn }
+
 func answer(w http.ResponseWriter, r *http.Request, handler http.Handler, answers *room, maxBody int64) {
-	c := r.Context().Value(clientKey{}).(*client)
+	c := clientOf(r)
 	// The body is read first, so that a client that never sends it counts as stalled.
 	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody))
 	if err != nil {
@@ -98,9 +129,14 @@ func (l *limitedListener) Close() error {
 	return l.Listener.Close()
 }
 
-type errorLog struct{ logrus.FieldLogger }
+type errorLog struct {
+	logrus.FieldLogger
+	limiter *rate.Limiter // nil to log all
+}
 
 func (l errorLog) Write(line []byte) (int, error) {
-	l.WithField("error", strings.TrimSpace(string(line))).Warn("cannot serve an HTTP client")
+	if l.limiter == nil || l.limiter.Allow() {
+		l.WithField("error", strings.TrimSpace(string(line))).Warn("cannot serve an HTTP client")
+	}
 	return len(line), nil
 }

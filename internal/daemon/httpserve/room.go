@@ -14,6 +14,8 @@ type client struct {
 	net.Conn
 	room  *room                     // of connections
 	since atomic.Pointer[time.Time] // nil while the clock is stopped
+	// streaming is set while the client may take any time.
+	streaming atomic.Bool
 }
 
 func (c *client) startClock() { c.since.CompareAndSwap(nil, new(time.Now())) }
@@ -27,6 +29,9 @@ func (c *client) stalledFor() time.Duration {
 }
 
 func (c *client) Write(data []byte) (int, error) {
+	if c.streaming.Load() {
+		return c.Conn.Write(data)
+	}
 	c.startClock()
 	if err := c.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
 		return 0, err
