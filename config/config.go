@@ -37,6 +37,7 @@ type Config struct {
 
 	Target Target
 	Pair   Pair
+	API    API
 	Disks  []Disk
 	Hosts  []Host
 	Pools  []Pool

@@ -50,6 +50,7 @@ func Diff(running, next *Config) Changes {
 	d.settings("", "", running.settings(), next.settings())
 	d.settings("target.", "target: ", running.Target.settings(), next.Target.settings())
 	d.settings("pair.", "pair: ", running.Pair.settings(), next.Pair.settings())
+	d.settings("api.", "api: ", running.API.settings(), next.API.settings())
 	pair(running.Pools, next.Pools, func(p *Pool) string { return p.Name }, d.pool)
 	pair(running.Disks, next.Disks, func(d *Disk) string { return d.Name }, d.disk)
 	pair(running.Hosts, next.Hosts, func(h *Host) string { return h.Name }, d.host)

@@ -33,7 +33,7 @@ func uncommentedExample(t testing.TB) string {
 // valueKeys returns a table's keys, without those that open another table.
 func valueKeys(table string) []string {
 	return slices.DeleteFunc(schema()[table], func(key string) bool {
-		return key == "target" || key == "pair" || key == "disk" || key == "host" || key == "pool" || key == "map"
+		return key == "target" || key == "pair" || key == "api" || key == "disk" || key == "host" || key == "pool" || key == "map"
 	})
 }
 
@@ -49,7 +49,7 @@ func TestExampleHasEveryKey(t *testing.T) {
 	root, _ := locate(text)
 	disks := root.keys["disk"].items
 	maps.Copy(disks[0].keys, disks[1].keys)
-	for table, p := range map[string]*place{atTop: root, inTarget: root.keys["target"], inPair: root.keys["pair"], inDisk: disks[0], inHost: root.keys["host"].items[0],
+	for table, p := range map[string]*place{atTop: root, inTarget: root.keys["target"], inPair: root.keys["pair"], inAPI: root.keys["api"], inDisk: disks[0], inHost: root.keys["host"].items[0],
 		inPool: root.keys["pool"].items[0], inMap: root.keys["map"].items[0]} {
 		if got := slices.Sorted(maps.Keys(p.keys)); !slices.Equal(got, schema()[table]) {
 			t.Errorf("%s the example has %v, want %v", table, got, schema()[table])
@@ -75,6 +75,7 @@ func TestReferenceMatchesTheCode(t *testing.T) {
 		{"Top level", atTop, "", new(Config).settings()},
 		{"`[target]`", inTarget, "[target]\n", new(Target).settings()},
 		{"`[pair]`", inPair, "state_dir='/r'\n[pair]\nmachines=['192.0.2.1:1','192.0.2.2:1']\nkey_file='/k'\n", new(Pair).settings()},
+		{"`[api]`", inAPI, "", new(API).settings()},
 		{"`[[disk]]`", inDisk, "[[disk]]\nname='d'\npath='/d'\n", new(Disk).settings()},
 		{"`[[host]]`", inHost, "", nil},
 		{"`[[map]]`", inMap, "", nil},

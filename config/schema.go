@@ -25,6 +25,7 @@ func (l *loader) topKeys() keys {
 		"include":    func(v value) { l.includes = v.list() },
 		"target":     l.readTarget,
 		"pair":       l.readPair,
+		"api":        l.readAPI,
 		"disk":       func(v value) { readTables(v, l.readDisk) },
 		"host":       func(v value) { readTables(v, l.readHost) },
 		"pool":       func(v value) { readTables(v, l.readPool) },
@@ -140,6 +141,7 @@ func schema() map[string][]string {
 		atTop:     l.topKeys().names(),
 		inTarget:  targetKeys(new(Target)).names(),
 		inPair:    pairKeys(new(Pair)).names(),
+		inAPI:     apiKeys(new(API)).names(),
 		inDisk:    diskKeys(new(Disk), new(store)).names(),
 		inHost:    l.hostKeys(new(Host)).names(),
 		inPool:    poolKeys(new(Pool)).names(),
@@ -170,7 +172,7 @@ func readTable(v value, where string, known keys, required ...string) {
 
 func keyHint(key, where string, known []string) string {
 	all := schema()
-	for _, table := range []string{atTop, inTarget, inPair, inDisk, inHost} {
+	for _, table := range []string{atTop, inTarget, inPair, inAPI, inDisk, inHost} {
 		if table != where && slices.Contains(all[table], key) {
 			return " here; it belongs " + table
 		}
