@@ -34,6 +34,8 @@ type Config struct {
 	LogFormat LogFormat
 	// Pprof serves Go's profiles on the admin socket.
 	Pprof bool
+	// SpaceThreshold is the percentage in use from which a pool or file system counts as low, or 0 if none ever does.
+	SpaceThreshold int
 
 	Target Target
 	Pair   Pair
@@ -210,10 +212,11 @@ const (
 
 func defaultConfig() *Config {
 	return &Config{
-		StateDir:  DefaultStateDir,
-		Socket:    DefaultSocket,
-		LogLevel:  LogInfo,
-		LogFormat: LogText,
+		StateDir:       DefaultStateDir,
+		Socket:         DefaultSocket,
+		LogLevel:       LogInfo,
+		LogFormat:      LogText,
+		SpaceThreshold: 85,
 		Target: Target{
 			Listen:          everyAddress(DefaultPort),
 			Native:          Auto,

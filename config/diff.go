@@ -71,6 +71,7 @@ func (c *Config) settings() []setting {
 		{"log_level", string(c.LogLevel), false},
 		{"log_format", string(c.LogFormat), true},
 		{"pprof", strconv.FormatBool(c.Pprof), false},
+		{"space_threshold", words(c.SpaceThreshold, "off"), false},
 	}
 }
 

@@ -30,6 +30,8 @@ func (l *loader) topKeys() keys {
 		"host":       func(v value) { readTables(v, l.readHost) },
 		"pool":       func(v value) { readTables(v, l.readPool) },
 		"map":        func(v value) { readTables(v, l.readMap) },
+
+		"space_threshold": one(&c.SpaceThreshold, parseSpaceThreshold),
 	}
 }
 

@@ -48,6 +48,35 @@ groups:
           summary: "The store of disk {{ $labels.disk }} fails requests"
           description: "srptd's log has the error. A full file system is a common cause."
 
+      - alert: SrptdSpaceLow
+        expr: srptd_space_low == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.name }} ({{ $labels.kind }}) is past space_threshold"
+          description: "`srptd status` says how to make room. Hosts' writes can fail once it is full."
+
+      # Data or metadata is 97% full, or the free space is set to last under four hours.
+      - alert: SrptdSpaceRunningOut
+        expr: |
+          srptd_space_claimable_bytes > srptd_space_free_bytes and (
+            srptd_space_free_bytes < 0.03 * (srptd_space_allocated_bytes + srptd_space_free_bytes)
+            or srptd_space_low == 1 and predict_linear(srptd_space_free_bytes[1h], 4 * 3600) < 0)
+          or srptd_space_metadata_used_ratio > 0.97
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.name }} ({{ $labels.kind }}) is nearly full, or will be within hours"
+          description: "Make room now, before hosts' writes fail. `srptd status` has the figures."
+
+      - alert: SrptdSpaceUnknown
+        expr: srptd_space_age_seconds > 300
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.name }} ({{ $labels.kind }}) has not been measured for {{ $value | humanizeDuration }}"
+          description: "It could fill unnoticed. `srptd status` says why."
+
       - alert: SrptdDiskStuck
         expr: |
           max without (host) (srptd_store_wait_seconds) > 30

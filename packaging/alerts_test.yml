@@ -40,6 +40,9 @@ tests:
       - { series: 'srptd_pair_active{instance="standby"}', values: "0x36" }
       - { series: 'srptd_pair_peer_active{instance="standby"}', values: "1x5 0x30" }
       - { series: 'srptd_pair_peer_up{instance="standby"}', values: "1x5 0x30" }
+      - { series: 'srptd_space_low{kind="lvm",name="p"}', values: "0x5 1x30" }
+      - { series: 'srptd_space_metadata_used_ratio{kind="lvm",name="p"}', values: "0.5x5 0.98x30" }
+      - { series: 'srptd_space_age_seconds{kind="lvm",name="p"}', values: "9x5 60+60x30" }
     promql_expr_test:
       - expr: ALERTS
         eval_time: 5m
@@ -52,6 +55,9 @@ tests:
           - { labels: '{alertname="SrptdDiskNotReady"}', value: 1 }
           - { labels: '{alertname="SrptdFlushFailed"}', value: 1 }
           - { labels: '{alertname="SrptdStoreErrors"}', value: 1 }
+          - { labels: '{alertname="SrptdSpaceLow"}', value: 1 }
+          - { labels: '{alertname="SrptdSpaceRunningOut"}', value: 1 }
+          - { labels: '{alertname="SrptdSpaceUnknown"}', value: 1 }
           - { labels: '{alertname="SrptdDiskStuck"}', value: 1 }
           - { labels: '{alertname="SrptdSlowDisk"}', value: 1 }
           - { labels: '{alertname="SrptdPortDown"}', value: 1 }
@@ -111,3 +117,31 @@ tests:
       - expr: count by (alertname) (count_over_time(ALERTS{alertstate="firing"}[10m]))
         eval_time: 10m
         exp_samples: [{ labels: '{alertname="SrptdCephGatewayFenced"}', value: 1 }]
+
+  - name: space is running out only where disks can claim more than is left
+    interval: 1m
+    input_series:
+      - { series: 'srptd_space_allocated_bytes{name="full"}', values: "990x30" }
+      - { series: 'srptd_space_free_bytes{name="full"}', values: "10x30" }
+      - { series: 'srptd_space_claimable_bytes{name="full"}', values: "500x30" }
+      - { series: 'srptd_space_low{name="full"}', values: "1x30" }
+      - { series: 'srptd_space_allocated_bytes{name="filling"}', values: "860+1x30" }
+      - { series: 'srptd_space_free_bytes{name="filling"}', values: "140-1x30" }
+      - { series: 'srptd_space_claimable_bytes{name="filling"}', values: "500x30" }
+      - { series: 'srptd_space_low{name="filling"}', values: "1x30" }
+      - { series: 'srptd_space_allocated_bytes{name="steady"}', values: "900x30" }
+      - { series: 'srptd_space_free_bytes{name="steady"}', values: "100x30" }
+      - { series: 'srptd_space_claimable_bytes{name="steady"}', values: "500x30" }
+      - { series: 'srptd_space_low{name="steady"}', values: "1x30" }
+      - { series: 'srptd_space_allocated_bytes{name="allocated"}', values: "990x30" }
+      - { series: 'srptd_space_free_bytes{name="allocated"}', values: "10x30" }
+      - { series: 'srptd_space_claimable_bytes{name="allocated"}', values: "0x30" }
+      - { series: 'srptd_space_low{name="allocated"}', values: "0x30" }
+      - { series: 'srptd_space_allocated_bytes{name="new"}', values: "0+10x30" }
+      - { series: 'srptd_space_free_bytes{name="new"}', values: "1000-10x30" }
+      - { series: 'srptd_space_claimable_bytes{name="new"}', values: "5000x30" }
+      - { series: 'srptd_space_low{name="new"}', values: "0x30" }
+    promql_expr_test:
+      - expr: count by (name) (ALERTS{alertname="SrptdSpaceRunningOut",alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{name="full"}', value: 1 }, { labels: '{name="filling"}', value: 1 }]

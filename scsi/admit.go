@@ -66,7 +66,7 @@ func (t *Task) admit() {
 			among = reservationAttentions
 		}
 		if code := t.unit.takeAttention(among); code != sense.None {
-			t.failWith(code)
+			t.fail(attentionData(code))
 			return
 		}
 	}

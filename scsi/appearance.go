@@ -22,6 +22,7 @@ type Appearance struct {
 	ReadOnly         bool          `json:"read_only"`
 	Writeback        bool          `json:"writeback"`
 	Thick            bool          `json:"thick"`
+	Thresholds       bool          `json:"thresholds,omitempty"`
 	KeepReservations bool          `json:"keep_reservations"`
 	MaxAge           time.Duration `json:"max_age"`
 
@@ -38,7 +39,7 @@ func (d *Disk) Appearance() (Appearance, bool) {
 	a := Appearance{
 		Version: appearanceVersion, Identity: s.Identity, BlockSize: s.BlockSize, PhysicalBlock: s.PhysicalBlock,
 		ReadOnly: s.ReadOnly, Writeback: s.Writeback, Thick: s.Thick, KeepReservations: s.KeepReservations, MaxAge: s.MaxAge,
-		Store: s.info,
+		Thresholds: s.Thresholds, Store: s.info,
 	}
 	a.Store.Volume = 0
 	return a, true
@@ -63,6 +64,7 @@ func (c DiskConfig) shown() (DiskConfig, backing.Info) {
 	}
 	c.Identity, c.BlockSize, c.PhysicalBlock, c.MaxAge = a.Identity, a.BlockSize, a.PhysicalBlock, a.MaxAge
 	c.ReadOnly, c.Writeback, c.Thick, c.KeepReservations = a.ReadOnly, a.Writeback, a.Thick, a.KeepReservations
+	c.Thresholds = a.Thresholds
 	return c, a.Store
 }
 

@@ -57,6 +57,7 @@ func memoryReservations(t *testing.T, data []byte) scsi.ReservationStore {
 func TestStandbyShowsTheActiveMachinesDisk(t *testing.T) {
 	for name, option := range map[string]func(*scsi.DiskConfig){
 		"plain":     func(*scsi.DiskConfig) {},
+		"watched":   withThresholds,
 		"cached":    func(c *scsi.DiskConfig) { c.Writeback, c.KeepReservations = true, true },
 		"protected": func(c *scsi.DiskConfig) { c.ReadOnly, c.Thick, c.BlockSize, c.PhysicalBlock = true, true, 4096, 8192 },
 		"shared":    func(c *scsi.DiskConfig) { c.Store, c.MaxAge = sharedStore{c.Store}, time.Minute },

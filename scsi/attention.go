@@ -23,6 +23,7 @@ const (
 	attentionModes
 	attentionModesSelected // by another nexus
 	attentionInquiry
+	attentionThreshold
 	attentionLUNs
 )
 
@@ -39,6 +40,7 @@ var attentionSense = [...]sense.Code{
 	attentionModes:         sense.ModesChanged,
 	attentionModesSelected: sense.ModesChanged,
 	attentionInquiry:       sense.InquiryChanged,
+	attentionThreshold:     sense.ThresholdReached,
 	attentionLUNs:          sense.LUNsChanged,
 }
 

@@ -39,6 +39,8 @@ type DiskConfig struct {
 	OnCacheHidden func()
 	// Thick turns thin provisioning off: hosts cannot give the store's space back.
 	Thick bool
+	// Thresholds promises calls of SetSpace. A thin disk then has the pages that show hosts its space.
+	Thresholds bool
 	// Reservations keeps the disk's reservations. If it is nil they are kept in
 	// memory, and APTPL is refused. Give Configure the same value each time: with
 	// another, the disk takes that store's reservations in place of its own.
@@ -75,6 +77,7 @@ type Disk struct {
 	unsaved atomic.Bool
 	// cacheHidden says that a host may think that there is no write cache. It overrides AlwaysWriteback.
 	cacheHidden atomic.Bool
+	space       atomic.Pointer[Space]
 
 	readErrors, writeErrors atomic.Uint64
 	throttle                throttle
@@ -235,6 +238,7 @@ func (d *Disk) attach(at *attachment) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.attached = append(d.attached, at)
+	at.tellOfSpace()
 }
 
 func (d *Disk) detach(at *attachment) {

@@ -28,6 +28,8 @@ type traits struct {
 	unmapAligned          bool
 
 	thin, unmapsToZeros, solidState bool
+	// thresholdShift is log2 of the blocks in a threshold set, or 0 for a disk without thresholds.
+	thresholdShift uint8
 	// maxCompare is the longest COMPARE AND WRITE.
 	maxCompare int
 }
@@ -73,6 +75,9 @@ func traitsOf(cfg DiskConfig, info backing.Info, c capacity) traits {
 	}
 	if !t.thin {
 		return t
+	}
+	if cfg.Thresholds {
+		t.thresholdShift = thresholdShiftOf(c)
 	}
 	t.unmapsToZeros = info.Features.Has(backing.DiscardZeroes)
 	t.unmapUnit = uint32(min(max(int64(info.DiscardUnit)>>c.shift, 1), math.MaxUint32))

@@ -34,6 +34,7 @@ type diskRecord struct {
 	DescriptorSense bool         `json:"descriptor_sense,omitempty"`
 	KnowsCache      bool         `json:"knows_cache,omitempty"`
 	CacheHidden     bool         `json:"cache_hidden,omitempty"`
+	WarnedOfSpace   bool         `json:"warned_of_space,omitempty"`
 
 	Ready     bool   `json:"ready"`
 	Blocks    uint64 `json:"blocks"`
@@ -78,7 +79,7 @@ func (at *attachment) record() diskRecord {
 		DescriptorSense: at.descriptorSense.Load(), KnowsCache: at.knowsCache.Load(), CacheHidden: d.cacheHidden.Load(),
 		Ready: state.described(), Blocks: state.lastStore.capacity.blocks, ReadOnly: state.ReadOnly, Writeback: state.Writeback,
 		Traits:     fmt.Sprint(state.lastStore.traits, state.lastStore.capacity.physicalShift),
-		ReadErrors: d.readErrors.Load(), WriteErrors: d.writeErrors.Load(),
+		ReadErrors: d.readErrors.Load(), WriteErrors: d.writeErrors.Load(), WarnedOfSpace: at.warnedOfSpace.Load(),
 	}
 }
 
@@ -127,6 +128,8 @@ func (at *attachment) restore(was diskRecord) {
 	at.knowsCache.Store(was.KnowsCache && was.Writeback)
 	d.readErrors.Store(was.ReadErrors)
 	d.writeErrors.Store(was.WriteErrors)
+	at.warnedOfSpace.Store(was.WarnedOfSpace)
+	at.tellOfSpace()
 
 	if was.CacheHidden || now.Writeback != was.Writeback {
 		d.hideCache(d.state.Load())

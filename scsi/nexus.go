@@ -46,6 +46,7 @@ type attachment struct {
 	losses          atomic.Uint32 // counts the times that the nexus was lost or the disk was taken from it
 	orphans         atomic.Int32  // requests of its dead channels that are still in the store
 	knowsCache      atomic.Bool   // its writes may be cached; see cache.go
+	warnedOfSpace   atomic.Bool   // it has had its attention since the space turned low; see space.go
 }
 
 // reset forgets what the nexus has set on the disk, and tells it why.

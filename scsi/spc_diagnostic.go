@@ -18,7 +18,7 @@ func requestSense(t *Task) {
 			code = t.state.notReady()
 		}
 	}
-	t.reply(sense.Data{Code: code}.AppendTo(nil, t.CDB[1]&0x01 != 0), int(t.CDB[4]))
+	t.reply(attentionData(code).AppendTo(nil, t.CDB[1]&0x01 != 0), int(t.CDB[4]))
 }
 
 // sendDiagnostic (SPC-4 6.42) has the default self-test, which reads the last block.

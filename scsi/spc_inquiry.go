@@ -56,7 +56,7 @@ var vpdPages = []vpdPage{
 	{code: inquiry.BlockLimitsPage, ofStore: true, body: func(t *Task) []byte { return t.state.blockLimits().Body() }},
 	{code: inquiry.CharacteristicsPage, ofStore: true, body: func(t *Task) []byte { return inquiry.Characteristics(t.state.solidState) }},
 	{code: inquiry.ProvisioningPage, ofStore: true, body: func(t *Task) []byte {
-		return inquiry.Provisioning(t.state.thin, t.state.unmapsToZeros)
+		return inquiry.Provisioning(t.state.thin, t.state.unmapsToZeros, t.state.thresholdShift)
 	}},
 	{code: inquiry.LabelPage, ofStore: true, body: func(t *Task) []byte {
 		return inquiry.Label(t.unit.disk.name, failoverAges*t.state.MaxAge)

@@ -10,14 +10,15 @@ import (
 // settings returns one kind of values, as u sees them. A host that may not write
 // may not change what other hosts' writes do.
 func (u *unit) settings(state *diskState, values mode.Values) mode.Settings {
+	fixed := mode.ThresholdReports.When(state.thresholdShift != 0)
 	switch values {
 	case mode.Current:
-		return mode.WriteCache.When(state.caches()) | mode.WriteProtect.When(state.shared.WriteProtect) |
+		return fixed | mode.WriteCache.When(state.caches()) | mode.WriteProtect.When(state.shared.WriteProtect) |
 			mode.DescriptorSense.When(u.descriptorSense.Load())
 	case mode.Changeable:
 		return mode.DescriptorSense | (mode.WriteCache.When(state.Writeback) | mode.WriteProtect).When(!u.readOnly)
 	default:
-		return mode.WriteCache.When(state.Writeback)
+		return fixed | mode.WriteCache.When(state.Writeback)
 	}
 }
 
@@ -39,10 +40,18 @@ func modeSense(t *Task) {
 	const allSubpages, noDescriptor, longLBAAccepted = 0xff, 0x08, 0x10
 	values, code := mode.Values(t.CDB[2]>>6), mode.PageCode(t.CDB[2]&0x3f)
 	pages := mode.Pages(code, values, t.unit.settings(t.state, values))
+	subpage, thresholds := t.CDB[3], t.thresholdPage(values)
+	switch {
+	case thresholds == nil:
+	case code == mode.ExceptionsPage && subpage == mode.ThresholdSubpage:
+		pages, subpage = thresholds, 0
+	case subpage == allSubpages && (code == mode.ExceptionsPage || code == mode.AllPages):
+		pages = append(pages, thresholds...) // Its page is the last.
+	}
 	switch {
 	case pages == nil:
 		t.fail(sense.BadField(2, 5))
-	case t.CDB[3] != 0 && t.CDB[3] != allSubpages:
+	case subpage != 0 && subpage != allSubpages:
 		t.fail(sense.BadField(3, sense.WholeByte))
 	case values == mode.Saved:
 		t.fail(sense.SavingUnsupported.InCDB(2, 7))
@@ -69,7 +78,7 @@ func modeSelect(t *Task) {
 	}
 	t.receive(length, length, func(t *Task) {
 		asked, problem := mode.Select{
-			Ten: ten, PageFormat: t.CDB[1]&pageFormat != 0, Medium: t.state.medium(),
+			Ten: ten, PageFormat: t.CDB[1]&pageFormat != 0, Medium: t.state.medium(), Thresholds: t.thresholdPage(mode.Current),
 			Current: t.unit.settings(t.state, mode.Current), Changeable: t.unit.settings(t.state, mode.Changeable),
 		}.Parse(t.buffer)
 		if problem.Failed() {

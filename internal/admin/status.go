@@ -24,6 +24,7 @@ type Status struct {
 
 	Ports    []Port    `json:"ports"`
 	Disks    []Disk    `json:"disks"`
+	Space    []Space   `json:"space"`
 	Hosts    []Host    `json:"hosts"`
 	Blocked  []string  `json:"blocked"`
 	Refusals []Refusal `json:"refusals"`
@@ -80,6 +81,8 @@ type Disk struct {
 	Serial      string `json:"serial"`
 	NAA         string `json:"naa"`
 	FlushFailed bool   `json:"flush_failed"`
+	// Allocated is what a plain file takes of its file system. It is left out for other disks.
+	Allocated *int64 `json:"allocated_bytes,omitempty"`
 	// LastError is the store's latest failure since it was opened, if any.
 	LastError *StoreError `json:"last_error"`
 	// Reservation is the type of the reservation held, if any.

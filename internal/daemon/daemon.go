@@ -21,6 +21,7 @@ import (
 	"github.com/srptd/srptd/internal/daemon/ledger"
 	"github.com/srptd/srptd/internal/daemon/numa"
 	"github.com/srptd/srptd/internal/daemon/pair"
+	"github.com/srptd/srptd/internal/daemon/space"
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/memlock"
 	"github.com/srptd/srptd/scsi"
@@ -78,6 +79,7 @@ type Daemon struct {
 	fabric      Fabric
 	agent       *dm.Agent
 	socket      *endpoint
+	space       *space.Watcher
 	pollers     int
 	idExt, guid uint64 // see ids
 	// pair is nil for a lone target. With it, state is the machine's own directory.
@@ -127,6 +129,7 @@ func newDaemon(opts Options) *Daemon {
 		stopping: make(chan struct{}), changing: make(chan struct{}, 1), succeeded: make(chan error, 1),
 	}
 	d.current.Store(&generation{cfg: &config.Config{}})
+	d.space = d.newSpaceWatcher()
 	return d
 }
 

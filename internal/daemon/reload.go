@@ -26,6 +26,7 @@ func (d *Daemon) Reload(_ context.Context, request admin.ReloadRequest) (admin.R
 		d.log.WithField("reason", err.Error()).Error("reload refused; the old configuration stays")
 	default:
 		d.reloadFailure.Store(nil)
+		d.space.Follow()
 		for _, change := range report.Changes {
 			d.log.WithField("change", change).Info("configuration changed")
 		}

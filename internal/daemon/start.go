@@ -153,6 +153,7 @@ func (d *Daemon) openDoors(cfg *config.Config) {
 	d.socket.serve(admin.WithProfiles(admin.Handler(d), func() bool { return d.Config().Pprof }))
 	d.metrics.serve(metrics.Handler(d.Status))
 	go d.watchState()
+	go d.space.Run()
 }
 
 // openAtStart opens the disks. Those from the command line must all open, unless hosts are using the others already.

@@ -42,6 +42,7 @@ func (d *Daemon) Status(ctx context.Context) (admin.Status, error) {
 		AddTarget: listOf(d.lines.list(), same),
 		Ports:     d.portStatus(cfg, target.Devices),
 		Disks:     g.diskStatus(cfg),
+		Space:     d.space.Status(),
 		Hosts:     listOf(g.cfg.Hosts, func(h config.Host) admin.Host { return d.hostStatus(h, blocked, &target) }),
 		Blocked:   listOf(blocked, same),
 		Refusals:  listOf(target.Refusals, refusalStatus),
@@ -51,6 +52,7 @@ func (d *Daemon) Status(ctx context.Context) (admin.Status, error) {
 	if len(cfg.Files) > 0 {
 		status.ConfigFile = cfg.Files[0]
 	}
+	d.space.NoteAllocated(status.Disks)
 	noteHungStores(status.Disks, silences(g.disks, target.Stats))
 	status.Problems = d.problems(&status, target.Channels)
 	return status, nil
@@ -99,6 +101,7 @@ func (d *Daemon) problems(status *admin.Status, channels []srp.ChannelStatus) []
 			problems = append(problems, fmt.Sprintf("disk %s: %s", k.Name, k.Problem))
 		}
 	}
+	problems = append(problems, spaceProblems(status.Space)...)
 	problems = append(problems, d.closing.problems()...)
 	for _, clash := range d.ledger.Withheld(listOf(channels, func(c srp.ChannelStatus) srp.Peer { return c.Peer })) {
 		problems = append(problems, clash.Withheld())

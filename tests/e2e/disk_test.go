@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -94,6 +95,10 @@ func TestFullFileSystem(t *testing.T) {
 		t.Fatalf("filling the file system: %v", err)
 	}
 
+	lab.Eventually(t, "the host to be warned", func() bool {
+		lab.Try(t, "sg_turs", disk.Generic)
+		return strings.Contains(lab.Watch(t).String(), "soft threshold")
+	})
 	wantSense(t, "Data Protect", "Space allocation failed write protect", "sg_raw", writeBlockZero(disk)...)
 	if err := disk.WriteAt(kept, 0); !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("a write to the full disk gave %v, want ENOSPC", err)

@@ -20,6 +20,7 @@ type view struct {
 	readOnly bool
 	provider Provider
 	openedAs config.Disk
+	file     FileID // zero unless the disk is online on a regular file
 }
 
 func (d *Disk) newView(cause error) *view {
@@ -32,6 +33,7 @@ func (d *Disk) newView(cause error) *view {
 	if store != nil {
 		info := store.Info()
 		v.size, v.readOnly = info.Size, v.readOnly || info.ReadOnly
+		v.file = d.openFile()
 	}
 	return v
 }
@@ -54,6 +56,7 @@ func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 		AlwaysWriteback:  d.record.AlwaysWriteback,
 		OnCacheHidden:    d.noteCacheHidden,
 		Thick:            !entry.Thin,
+		Thresholds:       store != nil && d.openFile() != FileID{},
 		KeepReservations: entry.KeepReservations,
 		OnError:          d.noteFailure,
 		OnRecovery:       d.failures.noteRecovery,

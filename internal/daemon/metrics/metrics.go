@@ -95,6 +95,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	s := sink(out)
 	s.state(&status)
+	s.space(&status)
 	s.counters(&status.Counters)
 	s.storeErrors(&status)
 }

@@ -33,7 +33,11 @@ func example(name string) admin.Status {
 	return admin.Status{
 		Version: "1.2.3", Problems: []string{"one", "two"}, Memory: admin.Memory{Used: 5, Limit: 6},
 		Ports: []admin.Port{{Device: name, Number: 1, Used: true, Active: true}, {Device: "unused", Number: 1}},
-		Disks: []admin.Disk{{Name: name, State: admin.DiskBusy, Size: 512, FlushFailed: true, Ceph: &admin.Ceph{Health: "HEALTH_WARN", Fences: 13}}},
+		Disks: []admin.Disk{{Name: name, State: admin.DiskBusy, Size: 512, FlushFailed: true, Allocated: new(int64(256)), Ceph: &admin.Ceph{Health: "HEALTH_WARN", Fences: 13}}},
+		Space: []admin.Space{
+			{Kind: "lvm", Name: name, Measured: true, Age: 3, Allocated: 90, Free: 10, Promised: 400, Claimable: 300, MetadataUsed: 0.5, Low: true},
+			{Kind: "zfs", Name: name, Age: 20},
+		},
 		Hosts: []admin.Host{{Name: name, Channels: make([]admin.Channel, 3)}},
 		Pair:  &admin.Pair{Role: admin.RoleActive, Peer: admin.RoleStandby},
 		Counters: admin.Counters{
@@ -86,6 +90,15 @@ disk_online{disk="a"} 0
 disk_size_bytes{disk="a"} 512
 disk_flush_failed{disk="a"} 1
 disk_reserved{disk="a"} 0
+disk_allocated_bytes{disk="a"} 256
+space_allocated_bytes{kind="lvm",name="a"} 90
+space_free_bytes{kind="lvm",name="a"} 10
+space_promised_bytes{kind="lvm",name="a"} 400
+space_claimable_bytes{kind="lvm",name="a"} 300
+space_metadata_used_ratio{kind="lvm",name="a"} 0.5
+space_low{kind="lvm",name="a"} 1
+space_age_seconds{kind="lvm",name="a"} 3
+space_age_seconds{kind="zfs",name="a"} 20
 host_channels{host="a"} 3
 logins_total 7
 refused_logins_total{cause="blocked"} 8
@@ -117,6 +130,9 @@ command_duration_seconds_sum{disk="a",host="a",kind="read"} 6
 	}
 	if strings.Contains(page, `"unused"`) {
 		t.Error("a port that is not used has a metric")
+	}
+	if strings.Count(page, `kind="zfs"`) != 1 {
+		t.Error("a pool that has not been measured has figures")
 	}
 }
 

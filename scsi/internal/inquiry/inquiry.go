@@ -146,10 +146,10 @@ func Characteristics(solidState bool) []byte {
 
 // Provisioning is SBC-3 6.6.4. WRITE SAME may unmap only if unmapped blocks read as
 // zeros, since its blocks must afterwards read as what it wrote.
-func Provisioning(thin, unmapsToZeros bool) []byte {
+func Provisioning(thin, unmapsToZeros bool, thresholdExponent uint8) []byte {
 	const byUnmap, byWriteSame16, byWriteSame10, readsZeros, thinType = 0x80, 0x40, 0x20, 0x04, 0x02
 	abilities := field.Flag(thin, byUnmap) | field.Flag(unmapsToZeros, byWriteSame16|byWriteSame10|readsZeros)
-	return []byte{0, abilities, field.Flag(thin, thinType), 0}
+	return []byte{thresholdExponent, abilities, field.Flag(thin, thinType), 0}
 }
 
 // Label is srptd's own page: the disk's name, and how long a host must wait before it

@@ -1,5 +1,5 @@
 // Package mode writes the mode parameters for MODE SENSE, and reads those of MODE
-// SELECT (SPC-4 7.5). Of all their bits only the three Settings ever vary.
+// SELECT (SPC-4 7.5). Of all their bits only the Settings and a threshold ever vary.
 package mode
 
 import (
@@ -35,14 +35,15 @@ const (
 	Saved
 )
 
-// Settings is a set of the mode bits that a host can change.
+// Settings is a set of the mode bits that vary.
 type Settings uint8
 
-// The bits WCE, D_SENSE and SWP.
+// The bits WCE, D_SENSE and SWP, and LBPERE, which no host can change.
 const (
 	WriteCache Settings = 1 << iota
 	DescriptorSense
 	WriteProtect
+	ThresholdReports
 )
 
 // When returns s if on is true, and otherwise the empty set.
@@ -55,6 +56,7 @@ var settingBits = []struct {
 	offset  int
 	mask    byte
 }{
+	{ThresholdReports, RecoveryPage, 7, 0x80},
 	{WriteCache, CachingPage, 2, 0x04},
 	{DescriptorSense, ControlPage, 2, 0x04},
 	{WriteProtect, ControlPage, 4, 0x08},

@@ -29,6 +29,8 @@ type Select struct {
 	Ten, PageFormat     bool
 	Medium              Medium
 	Current, Changeable Settings
+	// Thresholds is the current page of that name, if the disk has it.
+	Thresholds []byte
 }
 
 // Parse reads the parameter list. Whatever cannot be changed must have its current value.
@@ -91,7 +93,6 @@ func (c Select) parseHeader(list []byte) (int, sense.Data) {
 
 // parsePage adds the settings of the page at start to s, and returns where the page ends.
 func (c Select) parsePage(list []byte, start int, s *Selection) (int, sense.Data) {
-	const subpageFormat = 0x40
 	sent := list[start:]
 	if len(sent) < 2 {
 		return 0, c.cutShort()
@@ -99,7 +100,7 @@ func (c Select) parsePage(list []byte, start int, s *Selection) (int, sense.Data
 	at := slices.IndexFunc(pages, func(p page) bool { return p.code() == PageCode(sent[0]&0x3f) })
 	switch {
 	case sent[0]&subpageFormat != 0:
-		return 0, sense.BadParameter(start, 6)
+		return c.parseSubpage(list, start)
 	case at < 0:
 		return 0, sense.BadParameter(start, 5)
 	case sent[1] != pages[at][1]:

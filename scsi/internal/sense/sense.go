@@ -54,6 +54,7 @@ const (
 	RegistrationsPreempted Code = 0x062a05
 	AccessChanged          Code = 0x062a06
 	CapacityChanged        Code = 0x062a09
+	ThresholdReached       Code = 0x063807
 	InquiryChanged         Code = 0x063f03
 	LUNsChanged            Code = 0x063f0e
 

@@ -38,6 +38,11 @@ func placeOf(path string) (place, error) {
 	return placeIn(&st), nil
 }
 
+// File implements disk.Filer.
+func (p *Path) File() (disk.FileID, bool) {
+	return disk.FileID{Device: p.place.device, Inode: p.place.inode}, p.place.file
+}
+
 // Watch implements disk.Watcher.
 func (p *Path) Watch(wanted config.Disk) disk.Whereabouts {
 	path := p.entry.Path
