@@ -5,6 +5,7 @@ case "$1" in
 remove | 0)
 	if [ -d /run/systemd/system ]; then
 		systemctl stop srptd-connect.service srptd.service || true
+		systemctl stop srptd-pool-helper.socket srptd-pool-helper.service srptd-convert.socket || true
 	fi
 	if command -v systemctl >/dev/null; then
 		systemctl --no-reload disable srptd-connect.service srptd.service || true

@@ -50,7 +50,7 @@ cp -R packaging "$stage"
 cp -R README.md CONTRIBUTING.md LICENSE docs "$build/doc"
 cp LICENSE "$build/doc/copyright"
 # The manual links to these.
-find packaging -maxdepth 1 \( -name '*.toml' -o -name '*.service' -o -name '*.rules' -o -name multipath.conf -o -name pacemaker -o -name 'alerts*' \) -exec cp -R {} "$build/doc/packaging" \;
+find packaging -maxdepth 1 \( -name '*.toml' -o -name '*.service' -o -name '*.socket' -o -name '*.rules' -o -name multipath.conf -o -name pacemaker -o -name 'alerts*' \) -exec cp -R {} "$build/doc/packaging" \;
 
 cp -R packaging/dkms packaging/dkms-*.sh "$build"
 sed -i "s/@VERSION@/$VERSION/g" "$build/dkms/dkms.conf" "$build"/dkms-*.sh

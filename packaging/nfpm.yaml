@@ -18,11 +18,13 @@ umask: 0o022
 # Every build of srptd has the same files, so only one can be installed.
 provides: [srptd-daemon]
 conflicts: [srptd-daemon]
-recommends: [kmod]
 
 overrides:
   deb:
     replaces: [srptd-daemon]
+    recommends: [kmod]
+    # Not recommended, which would install them on every host as well.
+    suggests: [lvm2, thin-provisioning-tools, qemu-utils]
     scripts:
       postinstall: packaging/deb-configure.sh
     depends:
@@ -33,6 +35,8 @@ overrides:
       - ibverbs-providers # the adapters' drivers, which libibverbs loads at run time
       - ${DEB_DEPENDS}
   rpm:
+    recommends: [kmod]
+    suggests: [lvm2, device-mapper-persistent-data, qemu-img]
     depends:
       - libc.so.6(GLIBC_${GLIBC})(64bit)
       - libibumad.so.3()(64bit)
@@ -58,6 +62,11 @@ contents:
   - { src: build/doc, dst: /usr/share/doc/srptd, type: tree }
   - { src: packaging/srptd.service, dst: /usr/lib/systemd/system/srptd.service }
   - { src: packaging/srptd-connect.service, dst: /usr/lib/systemd/system/srptd-connect.service }
+  - { src: packaging/srptd-pool-helper.socket, dst: /usr/lib/systemd/system/srptd-pool-helper.socket }
+  - { src: packaging/srptd-pool-helper.service, dst: /usr/lib/systemd/system/srptd-pool-helper.service }
+  - { src: packaging/srptd-convert.socket, dst: /usr/lib/systemd/system/srptd-convert.socket }
+  - { src: packaging/srptd-convert@.service, dst: /usr/lib/systemd/system/srptd-convert@.service }
+  - { src: packaging/12-srptd-pools.rules, dst: /usr/lib/udev/rules.d/12-srptd-pools.rules }
   - { src: packaging/modules-load.conf, dst: /usr/lib/modules-load.d/srptd.conf }
   - { src: packaging/61-srptd.rules, dst: /usr/lib/udev/rules.d/61-srptd.rules }
   - { src: packaging/multipath.conf, dst: /usr/share/srptd/multipath.conf }

@@ -121,6 +121,8 @@ func newRootCommand() *cobra.Command {
 		newVersionCommand(),
 		newManCommand(),
 		newUdevCommand(),
+		newPoolHelperCommand(),
+		newConvertHelperCommand(),
 	)
 	return root
 }

@@ -46,7 +46,7 @@ func contains(t *testing.T, text string, wanted ...string) {
 }
 
 func TestPackagedFilesExist(t *testing.T) {
-	files := regexp.MustCompile(`: (packaging/[\w./-]+)`).FindAllStringSubmatch(read(t, source+"packaging/nfpm.yaml"), -1)
+	files := regexp.MustCompile(`: (packaging/[\w./@-]+)`).FindAllStringSubmatch(read(t, source+"packaging/nfpm.yaml"), -1)
 	if len(files) == 0 {
 		t.Fatal("nfpm.yaml names no file")
 	}
@@ -71,15 +71,20 @@ func TestEveryLinkedLibraryIsADependency(t *testing.T) {
 	}
 }
 
+var units = []string{"srptd.service", "srptd-connect.service",
+	"srptd-pool-helper.socket", "srptd-pool-helper.service", "srptd-convert.socket", "srptd-convert@.service"}
+
 func TestSystemdAcceptsTheUnits(t *testing.T) {
-	for _, name := range []string{"srptd.service", "srptd-connect.service"} {
-		unit := filepath.Join(t.TempDir(), name)
+	dir, args := t.TempDir(), []string{"verify", "--man=no"}
+	for _, name := range units {
+		contains(t, read(t, source+"packaging/nfpm.yaml"), "/usr/lib/systemd/system/"+name)
 		text := strings.ReplaceAll(read(t, source+"packaging/"+name), "/usr/bin/srptd", "/bin/true")
-		must(t, os.WriteFile(unit, []byte(text), 0o644))
-		// An unknown key is only a warning.
-		if out := run(t, "systemd-analyze", "verify", "--man=no", unit); strings.Contains(out, name) {
-			t.Error(out)
-		}
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o644))
+		args = append(args, filepath.Join(dir, name))
+	}
+	// An unknown key is only a warning.
+	if out := run(t, "systemd-analyze", args...); strings.Contains(out, "srptd") {
+		t.Error(out)
 	}
 }
 
@@ -96,7 +101,7 @@ func TestOnlyARemovalTouchesTheServices(t *testing.T) {
 		}
 	}
 	for _, action := range []string{"remove", "0"} {
-		contains(t, script("before-removal.sh", action), "stop srptd-connect.service srptd.service", "disable")
+		contains(t, script("before-removal.sh", action), "stop srptd-connect.service srptd.service", "stop srptd-pool-helper.socket", "disable")
 	}
 	for _, action := range []string{"configure", "upgrade", "purge", "0", "1", "2"} {
 		if out := script("after-change.sh", action); out != "daemon-reload" {

@@ -92,9 +92,10 @@ func (s *subject) connect(t *testing.T) *subject {
 		socket := filepath.Join(t.TempDir(), "helper")
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
 		must(t, err)
-		ended, pools := make(chan error), map[pool.Spec]pool.Pool{spec: s.Pool}
-		go func() { ended <- pool.Serve(t.Context(), listener, 0, pools) }()
-		t.Cleanup(func() { must(t, <-ended) })
+		helper := pool.Helper{Configured: func() ([]pool.Spec, error) { return []pool.Spec{spec}, nil }, Options: pool.Options{Timeout: patience}}
+		ended := make(chan error)
+		go func() { ended <- helper.Serve(t.Context(), listener) }()
+		t.Cleanup(func() { must(t, errors.Join(<-ended, listener.Close())) })
 		s.Pool = pool.Dial(socket, spec, patience)
 	}
 	return s

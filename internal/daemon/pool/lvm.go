@@ -18,6 +18,9 @@ import (
 //	srptd.ID
 //	srptd.ID.SNAPSHOT     read-only, and inactive until it is opened
 //	srptd.ID+unfinished   a copy of a snapshot, which is about to replace the volume
+//
+// All are marked to be skipped when their group is activated, and srptd activates those that it needs.
+// At boot that is often done by the initial RAM disk, whose udev lacks our rule and would look inside them.
 type lvm struct {
 	group, pool string
 	step        stepper
@@ -188,13 +191,13 @@ func inBytes(size int64) string { return fmt.Sprint(size, "b") }
 
 func (l *lvm) create(ctx context.Context, id ID, size int64) error {
 	return l.run(ctx, "lvcreate", "--yes", "--name", nameOf(id), "--addtag", markOf(id, Ref{}),
-		"--virtualsize", inBytes(size), "--thinpool", l.full(l.pool))
+		"--setactivationskip", "y", "--ignoreactivationskip", "--virtualsize", inBytes(size), "--thinpool", l.full(l.pool))
 }
 
 // branch makes a writable volume of a snapshot. Thin volumes that share blocks do not depend on each other.
 func (l *lvm) branch(ctx context.Context, name, mark string, from Ref) error {
 	return l.run(ctx, "lvcreate", "--yes", "--snapshot", "--name", name, "--addtag", mark,
-		"--permission", "rw", "--setactivationskip", "n", l.full(lvNameOf(from)))
+		"--permission", "rw", "--setactivationskip", "y", "--ignoreactivationskip", l.full(lvNameOf(from)))
 }
 
 func (l *lvm) clone(ctx context.Context, id ID, from Ref) error {

@@ -3,7 +3,7 @@
 // has a name and a mark in the pool, and it changes nothing that lacks them.
 //
 //	New ─▶ manager ─▶ driver: directory, lvm, zfs, ceph
-//	Dial ─▶ client ─ Unix socket ─▶ Serve ─▶ a Pool from New, in a process that may run lvm and zfs
+//	Dial ─▶ client ─ Unix socket ─▶ Helper ─▶ a Pool from New, in a process that may run lvm and zfs
 //
 // The manager holds the rules that all kinds share. A driver only looks and acts.
 package pool

@@ -12,6 +12,8 @@ import (
 // The helper's protocol. A connection carries one call: the client sends a request in JSON, and
 // the server one byte, with a descriptor for opOpen, and then a reply in JSON. A client gives
 // a call up by closing the connection. There is no way to name a program, a path or an option.
+//
+// A package upgrade replaces the helper before the daemon, so a helper must go on taking the last release's version.
 const protocolVersion = 1
 
 // maxRequest is ample for MaxAtOnce IDs and a pool's place.

@@ -15,7 +15,7 @@ import (
 	"github.com/srptd/srptd/internal/daemon/stream"
 )
 
-// Dial returns a pool that the helper at a Unix socket works on; see Serve. It connects for
+// Dial returns a pool that the helper at a Unix socket works on; see Helper. It connects for
 // each call, so the helper may start later or restart. timeout is as Options.Timeout.
 func Dial(socket string, spec Spec, timeout time.Duration) Pool {
 	return &client{socket, spec, cmp.Or(timeout, defaultTimeout)}
@@ -49,8 +49,11 @@ func (c *client) call(ctx context.Context, r request) (answer, error) {
 		err = describe(c.spec, string(r.Operation), ctx.Err())
 	case !time.Now().Before(deadline): // The dialer can notice this before the context does.
 		err = describe(c.spec, string(r.Operation), ErrTimeout)
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.ECONNREFUSED):
+		err = describe(c.spec, string(r.Operation), fmt.Errorf("%w: srptd lacks the rights for its tools, and no helper listens at %s; "+
+			"run `systemctl start srptd-pool-helper.socket`", ErrUnavailable, c.socket))
 	default:
-		err = describe(c.spec, string(r.Operation), fmt.Errorf("%w: no answer from srptd's pool helper: %w", ErrUnavailable, err))
+		err = describe(c.spec, string(r.Operation), fmt.Errorf("%w: no answer from srptd's pool helper (see `journalctl -u srptd-pool-helper`): %w", ErrUnavailable, err))
 	}
 	if a.file != nil {
 		_ = a.file.Close()

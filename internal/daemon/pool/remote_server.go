@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,47 +17,20 @@ import (
 // talkTimeout is how long a client has to send its request, and to take the reply.
 const talkTimeout = time.Minute
 
-// Serve does the calls of Dial's pools, for root and for the user uid, and only on these pools.
-// When ctx ends it closes the listener, gives up the calls in progress, and returns nil.
-func Serve(ctx context.Context, listener *net.UnixListener, uid uint32, pools map[Spec]Pool) error {
-	var calls sync.WaitGroup
-	defer calls.Wait()
-	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
-	s := &server{uid, pools}
-	for {
-		conn, err := listener.AcceptUnix()
-		switch {
-		case err == nil:
-			calls.Go(func() { s.handle(ctx, conn) })
-		case ctx.Err() != nil:
-			return nil
-		case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
-			_ = pause(ctx, 100*time.Millisecond) // The next round sees the end of ctx.
-		default:
-			return err
-		}
-	}
-}
-
-type server struct {
-	uid   uint32
-	pools map[Spec]Pool
-}
-
-func (s *server) handle(ctx context.Context, conn *net.UnixConn) {
+func (h *Helper) handle(ctx context.Context, conn *net.UnixConn) {
 	defer conn.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	var a answer
-	r, err := s.receive(conn)
+	r, err := h.receive(conn)
 	if err == nil {
 		go func() {
 			_, _ = io.Copy(io.Discard, conn) // It ends when either side closes.
 			cancel()
 		}()
-		a, err = s.do(ctx, r)
+		a, err = h.do(ctx, r)
 	}
 	if err != nil {
 		a = answer{reply: reply{Error: newRemoteError(err)}}
@@ -75,7 +47,7 @@ func (s *server) handle(ctx context.Context, conn *net.UnixConn) {
 	}
 }
 
-func (s *server) receive(conn *net.UnixConn) (r request, _ error) {
+func (h *Helper) receive(conn *net.UnixConn) (r request, _ error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return r, err
@@ -85,14 +57,14 @@ func (s *server) receive(conn *net.UnixConn) (r request, _ error) {
 	if err := cmp.Or(controlErr, err, conn.SetReadDeadline(time.Now().Add(talkTimeout))); err != nil {
 		return r, err
 	}
-	if peer.Uid != 0 && peer.Uid != s.uid {
+	if peer.Uid != 0 && peer.Uid != h.User {
 		return r, fmt.Errorf("%w: the pool helper does not work for user %d", ErrUnavailable, peer.Uid)
 	}
 	decoder := json.NewDecoder(io.LimitReader(conn, maxRequest))
 	decoder.DisallowUnknownFields()
 	err = decoder.Decode(&r)
 	if r.Version != protocolVersion && r.Version != 0 {
-		return r, fmt.Errorf("%w: the pool helper speaks version %d, and not %d; restart it", ErrUnavailable, protocolVersion, r.Version)
+		return r, fmt.Errorf("%w: the pool helper speaks version %d, and not %d; run `srptd upgrade` and `systemctl restart srptd-pool-helper`", ErrUnavailable, protocolVersion, r.Version)
 	}
 	if err != nil || r.Version == 0 {
 		return r, fmt.Errorf("%w: the pool helper cannot read it", ErrInvalid)
@@ -100,11 +72,10 @@ func (s *server) receive(conn *net.UnixConn) (r request, _ error) {
 	return r, conn.SetReadDeadline(time.Time{})
 }
 
-func (s *server) do(ctx context.Context, r request) (a answer, err error) {
-	spec, _ := ParseSpec(r.Pool) // A bad one is zero, which no pool has.
-	p := s.pools[spec]
-	if p == nil {
-		return a, fmt.Errorf("%w: the pool helper's configuration has no pool %q; if it was just added, restart the helper", ErrUnavailable, r.Pool)
+func (h *Helper) do(ctx context.Context, r request) (a answer, err error) {
+	p, err := h.find(r.Pool)
+	if err != nil {
+		return a, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()

@@ -21,6 +21,13 @@ import (
 // lvm suspends a volume while it works, and resumes it before it heeds a signal.
 const grace = 10 * time.Second
 
+const thinTools = "thin-provisioning-tools (Debian, Ubuntu) or device-mapper-persistent-data"
+
+// packages says where each tool comes from.
+var packages = map[string]string{
+	"lvm": "lvm2", "dmsetup": "dmsetup or device-mapper", "thin_dump": thinTools, "thin_delta": thinTools, "zfs": "zfsutils-linux or zfs",
+}
+
 // toolError is a tool's own account of its failure.
 type toolError struct{ command, message string }
 
@@ -46,7 +53,7 @@ func runTool(ctx context.Context, out io.Writer, name string, args ...string) er
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case errors.Is(err, exec.ErrNotFound):
-		return fmt.Errorf("%w: the program %s is not installed", ErrUnavailable, name)
+		return fmt.Errorf("%w: the program %s is not installed; it is in the package %s", ErrUnavailable, name, packages[name])
 	}
 	message := strings.Join(strings.Fields(stderr.String()), " ")
 	// The cause comes last, after any warnings.

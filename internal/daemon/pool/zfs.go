@@ -69,7 +69,7 @@ func (z *zfs) run(ctx context.Context, args ...string) error {
 func (z *zfs) list(ctx context.Context, depth int, names ...string) (rows []dataset, _ error) {
 	out, err := ask(ctx, "zfs", append([]string{"list", "-Hp", "-t", "filesystem,volume,snapshot", "-d", strconv.Itoa(depth), "-s", "createtxg",
 		"-o", "name,volsize,used,available,defer_destroy," + zfsState + "," + zfsMark}, names...)...)
-	if says(err, "modules are not loaded", "/dev/zfs") {
+	if says(err, "modules are not loaded", "cannot be auto-loaded", "/dev/zfs") {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
 	}
 	if err != nil && !onlyMissing(err) {
