@@ -242,7 +242,7 @@ func (w *Watcher) tellUnits(p *watched) {
 	if f := p.figures; f != nil {
 		space = &scsi.Space{Used: f.Allocated, Available: f.Free, Low: p.shortage.low()}
 		if w.threshold != 0 {
-			space.Threshold = (f.Allocated + f.Free) / 100 * int64(100-w.threshold)
+			space.Threshold = int64(float64(f.Allocated+f.Free) * float64(100-w.threshold) / 100)
 		}
 	}
 	for _, unit := range p.Units {
