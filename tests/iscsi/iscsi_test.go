@@ -19,7 +19,7 @@ func serve(t *testing.T, store backing.Store, readOnly bool) []string {
 	t.Helper()
 	target := scsitest.New(t, scsitest.Options{Lanes: 2, Threads: true})
 	cfg := scsitest.Config("disk", target.Own(store))
-	cfg.ReadOnly, cfg.Writeback = readOnly, true
+	cfg.ReadOnly, cfg.Writeback, cfg.Thresholds = readOnly, true, true
 	server, err := frontend.Listen(t.Context(), target, scsitest.LUNs(target.Disk("disk", cfg)))
 	if err != nil {
 		t.Fatal(err)
