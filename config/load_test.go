@@ -156,6 +156,7 @@ allow = "192.0.2.7/32"
 		"f:12|from 4 to 1024", `f:16|write "10GiB"`, `f:17|did you mean "writeback"?`, `f:20|"a" is also at f:14`,
 		"f:21|also at f:15", "f:22|also at f:18", "f:23|not true or false", `f:26|did you mean "path"?`, "f:29|needs a size",
 		"f:30|needs eui64 or t10", "f:35|nearest below is 4KiB", `f:40|did you mean "store"?`, `f:41|did you mean "read_only"?`,
+		"f:41|mapped twice", "f:43|0 to 16383", "f:44|already LUN 1", "f:46|also at f:37", "f:47|also at f:38")
 }
 
 func TestASyntaxErrorIsReportedOnItsLineWithTheFix(t *testing.T) {
