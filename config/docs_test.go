@@ -33,7 +33,7 @@ func uncommentedExample(t testing.TB) string {
 // valueKeys returns a table's keys, without those that open another table.
 func valueKeys(table string) []string {
 	return slices.DeleteFunc(schema()[table], func(key string) bool {
-		return key == "target" || key == "pair" || key == "api" || key == "disk" || key == "host" || key == "pool" || key == "map"
+		return table == atTop && (key == "target" || key == "pair" || key == "api" || key == "disk" || key == "host" || key == "pool" || key == "map")
 	})
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/daemon/handover"
 	"github.com/srptd/srptd/internal/daemon/ledger"
+	"github.com/srptd/srptd/internal/daemon/manage"
 	"github.com/srptd/srptd/internal/daemon/numa"
 	"github.com/srptd/srptd/internal/daemon/pair"
 	"github.com/srptd/srptd/internal/daemon/space"
@@ -63,6 +64,8 @@ type Options struct {
 	Predecessor *handover.Link
 	// DialPeer, if set, connects the machine of a pair to the other.
 	DialPeer pair.Dial
+	// Step, if set, is called before each step of a managed disk's operation that a kill could come between.
+	Step func(description string)
 }
 
 // Daemon is a running target. Its methods may be called from any goroutine.
@@ -79,6 +82,7 @@ type Daemon struct {
 	fabric      Fabric
 	agent       *dm.Agent
 	socket      *endpoint
+	managed     *manage.Manager
 	space       *space.Watcher
 	pollers     int
 	idExt, guid uint64 // see ids
@@ -130,6 +134,7 @@ func newDaemon(opts Options) *Daemon {
 	}
 	d.current.Store(&generation{cfg: &config.Config{}})
 	d.space = d.newSpaceWatcher()
+	d.managed = d.newManager()
 	return d
 }
 

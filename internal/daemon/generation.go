@@ -8,28 +8,68 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/catalog"
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/daemon/state"
 )
 
 // generation is an immutable configuration with its disks, in the same order.
 type generation struct {
+	// cfg has what commands have made too, if there is a catalog.
 	cfg     *config.Config
+	catalog *catalog.Catalog
 	disks   []*disk.Disk
 	named   map[string]*disk.Disk
-	entries map[string]config.Disk
-	claims  *state.Plan
+	places  map[string]int // in disks
+	// claims are only for the start or reload that planned the generation.
+	claims *state.Plan
 	// mirrored takes the place of all but cfg in the generation that a standby shows.
 	mirrored map[string]mirroredDisk
 }
 
-// plan makes the generation for a configuration, with the disks of the current one where
-// the names are the same. It checks their identities, and changes nothing.
-func (d *Daemon) plan(cfg *config.Config) (*generation, error) {
+// files returns the part of the configuration that the operator wrote.
+func (g *generation) files() *config.Config {
+	if g.catalog != nil {
+		return g.catalog.Files()
+	}
+	return g.cfg
+}
+
+// entry returns a disk's, or zero.
+func (g *generation) entry(name string) config.Disk {
+	if i, found := g.places[name]; found {
+		return g.cfg.Disks[i]
+	}
+	return config.Disk{}
+}
+
+func (g *generation) add(k *disk.Disk) {
+	g.named[k.Name()], g.places[k.Name()], g.disks = k, len(g.disks), append(g.disks, k)
+}
+
+// plan makes the generation for the configuration files and the catalog. It changes nothing.
+func (d *Daemon) plan(files *config.Config) (*generation, error) {
 	if first := d.planFirst; first != nil {
 		d.planFirst = nil
 		return first()
 	}
+	joined, err := d.catalogUnder(files)
+	if err != nil {
+		return nil, err
+	}
+	if joined == nil {
+		return d.planWhole(files)
+	}
+	next, err := d.planWhole(joined.Config())
+	if err == nil {
+		next.catalog = joined
+	}
+	return next, err
+}
+
+// planWhole makes the generation for a whole configuration, with the disks of the current one
+// where the names are the same. It checks their identities.
+func (d *Daemon) planWhole(cfg *config.Config) (*generation, error) {
 	old := d.current.Load()
 	wishes := make([]state.Wish, len(cfg.Disks))
 	for i, entry := range cfg.Disks {
@@ -48,7 +88,7 @@ func (d *Daemon) plan(cfg *config.Config) (*generation, error) {
 		return nil, err
 	}
 
-	next := &generation{cfg: cfg, named: map[string]*disk.Disk{}, entries: map[string]config.Disk{}, claims: claims}
+	next := &generation{cfg: cfg, named: map[string]*disk.Disk{}, places: map[string]int{}, claims: claims}
 	for i, entry := range cfg.Disks {
 		k := old.named[entry.Name]
 		if k == nil {
@@ -58,8 +98,7 @@ func (d *Daemon) plan(cfg *config.Config) (*generation, error) {
 				return nil, fmt.Errorf("disk %s: %w", entry.Name, err)
 			}
 		}
-		next.disks = append(next.disks, k)
-		next.named[entry.Name], next.entries[entry.Name] = k, entry
+		next.add(k)
 	}
 	return next, nil
 }

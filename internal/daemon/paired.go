@@ -125,6 +125,7 @@ func (d paired) OpenDisks(dir *state.Dir, force bool) (warnings []string, err er
 	}
 	next.claims.Apply()
 	d.current.Store(next)
+	d.activateVolumes(next)
 	d.eachDisk(next.disks, (*disk.Disk).Reconcile, storeWait) // Their states say how it went.
 	warnings, err = judgeStores(next.disks, force)
 	if err != nil {
@@ -174,6 +175,7 @@ func judgeStores(disks []*disk.Disk, force bool) (warnings []string, err error) 
 func (d paired) ShowDisks(record state.Pair) (warnings []string) {
 	g, drained := d.current.Load(), make(chan struct{})
 	d.setIDs(record)
+	d.managed.Start()
 	d.applyPolicy(g, func() { close(drained) })
 	warnings = d.awaitDrain(drained)
 	for _, clash := range d.ledger.Clashes(g.offers(labelID)) {
@@ -190,6 +192,7 @@ func (d paired) CheckClose() error {
 }
 
 func (d paired) CloseDisks() error {
+	<-d.managed.Stop() // No pool may be changed once the other machine can have it.
 	g := d.current.Load()
 	results := make(chan error, len(g.disks))
 	for _, k := range g.disks {
@@ -202,7 +205,7 @@ func (d paired) CloseDisks() error {
 	d.removed.Wait()
 	// Hosts may log in until the end. What is not saved there, this machine's own ledger has.
 	_ = d.ledger.Unshare()
-	d.current.Store(&generation{cfg: g.cfg})
+	d.current.Store(&generation{cfg: g.files()})
 	d.diskEnv.Dir = nil
 	return errors.Join(failures...)
 }

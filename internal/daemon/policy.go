@@ -33,11 +33,30 @@ func (d *Daemon) applyPolicy(g *generation, done func()) {
 	if len(g.cfg.Hosts) == 0 {
 		d.log.Warn(nobodyAllowed(g.cfg))
 	}
+	d.showHosts(g, done)
+}
+
+// showHosts is applyPolicy for a generation whose limits are in force.
+func (d *Daemon) showHosts(g *generation, done func()) {
 	d.policyMu.Lock()
 	defer d.policyMu.Unlock()
 	d.shown = g
 	d.setPolicyLocked(done)
 }
+
+// showSameHosts is for a generation that differs from the last only in disks that no host has.
+func (d *Daemon) showSameHosts(g *generation) {
+	d.policyMu.Lock()
+	defer d.policyMu.Unlock()
+	d.shown = g
+	if d.pair != nil {
+		d.pair.Changed()
+	}
+}
+
+// awaitPolicy returns once the last policy is set, since the control loop works in order. The
+// policy's own done would also wait for commands in stores.
+func (d *Daemon) awaitPolicy() { d.disconnect(func(string, srp.Peer) bool { return false }) }
 
 // setPolicyLocked puts the ledger between each initiator and the LUNs of its host.
 func (d *Daemon) setPolicyLocked(done func()) {
@@ -63,14 +82,15 @@ func (d *Daemon) setPolicyLocked(done func()) {
 func (d *Daemon) relabeled(k *disk.Disk) {
 	d.policyMu.Lock()
 	shown := d.shown != nil && d.shown.named[k.Name()] == k
+	if shown && d.pair == nil && d.shown.catalog != nil {
+		shown = len(d.shown.catalog.LinksOfDisk(k.Name())) > 0 // A new disk costs the hosts nothing.
+	}
 	if shown {
 		d.setPolicyLocked(func() {})
 	}
 	d.policyMu.Unlock()
 	if shown {
-		// The control loop works in order, so it has set the policy when it answers. The policy's
-		// own done would also wait for commands in other disks' stores.
-		d.disconnect(func(string, srp.Peer) bool { return false })
+		d.awaitPolicy()
 	}
 }
 
@@ -87,7 +107,7 @@ func nobodyAllowed(cfg *config.Config) string {
 	if len(cfg.Files) == 0 {
 		return "nobody is allowed to log in; add --allow WHO"
 	}
-	return "nobody is allowed to log in; add a [[host]] to the configuration"
+	return "nobody is allowed to log in; add a [[host]] to the configuration, or run `srptd host create`"
 }
 
 // stateDir is for the start, and for those who hold changing while the daemon is active.
@@ -111,11 +131,13 @@ func (g *generation) policy(blocked []string) srp.Policy {
 	// Disks and policy change one after the other. So that no write slips in between
 	// that neither configuration allows, the policy says what the disks do too.
 	readOnly := map[string]bool{}
-	for _, entry := range g.cfg.Disks {
-		readOnly[entry.Name] = entry.ReadOnly
+	for i := range g.cfg.Disks {
+		if entry := &g.cfg.Disks[i]; entry.ReadOnly {
+			readOnly[entry.Name] = true
+		}
 	}
 	for _, entry := range g.cfg.Hosts {
-		host := srp.Host{Name: entry.Name, LUNs: scsi.LUNMap{}, Blocked: slices.Contains(blocked, entry.Name)}
+		host := srp.Host{Name: entry.Name, LUNs: make(scsi.LUNMap, len(entry.LUNs)), Blocked: slices.Contains(blocked, entry.Name)}
 		for _, allow := range entry.Allow {
 			host.Allow = append(host.Allow, ruleOf(allow))
 		}

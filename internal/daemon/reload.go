@@ -48,7 +48,7 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 	if err != nil {
 		return report, &admin.RejectedError{Err: err}
 	}
-	changes := config.Diff(old.cfg, cfg)
+	changes := config.Diff(old.files(), cfg)
 	report.Changes = listOf(changes, config.Change.String)
 
 	// Check.
@@ -66,6 +66,7 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 	if err != nil {
 		return admin.Report{}, err
 	}
+	report.Changes = listOf(config.Diff(old.cfg, next.cfg), config.Change.String) // with what follows for managed hosts
 	dangers := d.dangers(old, next, request.Force)
 	if len(dangers) > 0 && !request.Force {
 		return admin.Report{}, refusal(dangers)
@@ -75,6 +76,9 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 	}
 	report.Changes = append(report.Changes, d.cutOff(next)...)
 	report.Warnings = d.idleMarks(cfg)
+	if next.catalog != nil {
+		report.Warnings = append(report.Warnings, next.catalog.Problems()...)
+	}
 	if request.DryRun {
 		if err := d.tryListeners(cfg); err != nil {
 			return admin.Report{}, err
@@ -166,7 +170,7 @@ func (d *Daemon) putInForce(next *generation) {
 	d.agent.Update(d.discovery(next.cfg))
 	d.followFabric()
 	if d.pair != nil {
-		d.pair.Configure(next.cfg)
+		d.pair.Configure(next.files())
 	}
 }
 

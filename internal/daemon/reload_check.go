@@ -46,7 +46,7 @@ func (g *generation) plannedID(k *disk.Disk) state.DiskID {
 	if damage != nil {
 		return ""
 	}
-	return k.PlannedID(g.entries[k.Name()], record)
+	return k.PlannedID(g.entry(k.Name()), record)
 }
 
 // passingLUNs leaves out those that are withheld already and stay so, for they need hold up no other change.
@@ -84,7 +84,7 @@ func (d *Daemon) brokenStores(old, next *generation) (dangers []danger) {
 		found := danger{what: fmt.Sprintf("disk %s is being served, and would become %s: %v", name, preview.Shape.State, preview.Problem)}
 		switch preview.Shape.State {
 		case admin.DiskMissing: // The usual advice is for a disk whose store has gone, and this one's has not.
-			found = danger{fmt.Sprintf("disk %s is being served, and would become missing: nothing is at %q", name, next.entries[name].Path), "check the path"}
+			found = danger{fmt.Sprintf("disk %s is being served, and would become missing: nothing is at %q", name, next.entry(name).Path), "check the path"}
 		case admin.DiskDifferent:
 			found.instead = fmt.Sprintf("to move a disk, run `srptd disk offline %s` before you copy its data", name)
 		}
@@ -134,7 +134,7 @@ func (d *Daemon) previews(disks []*disk.Disk, next *generation) []disk.Preview {
 			return silent
 		}
 		record, damage := next.claims.Disk(k.Key())
-		return turn.Do(func() disk.Preview { return k.Preview(next.entries[k.Name()], record, damage) })
+		return turn.Do(func() disk.Preview { return k.Preview(next.entry(k.Name()), record, damage) })
 	}, storeWait, d.stopping)
 	for i := range previews {
 		if !answered[i] {

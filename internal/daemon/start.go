@@ -132,6 +132,7 @@ func (d *Daemon) serveFirst(first *generation) error {
 	first.claims.Apply()
 	d.current.Store(first)
 	d.numberPorts() // in their own order, not that of the first logins
+	d.activateVolumes(first)
 	if err := d.openAtStart(first); err != nil {
 		return err
 	}
@@ -140,6 +141,7 @@ func (d *Daemon) serveFirst(first *generation) error {
 	for _, clash := range d.ledger.Clashes(first.offers(labelID)) {
 		d.log.WithField("reason", clash.Withheld()).Warn("not as configured")
 	}
+	d.managed.Start()
 	d.openDoors(first.cfg)
 	return nil
 }

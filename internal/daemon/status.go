@@ -103,6 +103,7 @@ func (d *Daemon) problems(status *admin.Status, channels []srp.ChannelStatus) []
 	}
 	problems = append(problems, spaceProblems(status.Space)...)
 	problems = append(problems, d.closing.problems()...)
+	problems = append(problems, d.managed.Problems()...)
 	for _, clash := range d.ledger.Withheld(listOf(channels, func(c srp.ChannelStatus) srp.Peer { return c.Peer })) {
 		problems = append(problems, clash.Withheld())
 	}
@@ -195,8 +196,7 @@ func (d *Daemon) hostStatus(entry config.Host, blocked []string, target *srp.Sta
 			continue
 		}
 		paths[c.Nexus] = true
-		// Only Windows builds its own port ID from the target's id_ext.
-		if extension, _ := c.Peer.Initiator.Halves(); c.Native && extension == d.ids().idExt {
+		if d.isWindows(c.Peer, c.Native) {
 			host.NoReconnect = true
 		}
 		host.Channels = append(host.Channels, admin.Channel{
@@ -208,6 +208,12 @@ func (d *Daemon) hostStatus(entry config.Host, blocked []string, target *srp.Sta
 	host.Paths = len(paths)
 	slices.SortFunc(host.Channels, func(a, b admin.Channel) int { return cmp.Compare(a.ID, b.ID) })
 	return host
+}
+
+// isWindows knows it by its port ID, which no other system builds from the target's id_ext.
+func (d *Daemon) isWindows(peer srp.Peer, native bool) bool {
+	extension, _ := peer.Initiator.Halves()
+	return native && extension == d.ids().idExt
 }
 
 func refusalStatus(r srp.Refusal) admin.Refusal {

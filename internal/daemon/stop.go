@@ -41,6 +41,7 @@ func (d *Daemon) stopWith(timeout time.Duration, begun func()) (err error) {
 
 func (d *Daemon) stop(ctx context.Context, timeout time.Duration) error {
 	patience := min(stopPatience, timeout/4)
+	operations := d.managed.Stop()
 	if !d.replaced.Load() {
 		d.socket.close()
 		d.logDropped()
@@ -63,6 +64,7 @@ func (d *Daemon) stop(ctx context.Context, timeout time.Duration) error {
 	var stateErr error
 	finished := inBackground(func() {
 		<-loggedOut
+		<-operations
 		d.removed.Wait()
 		stateErr = d.closeState()
 	})

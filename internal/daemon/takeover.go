@@ -102,7 +102,7 @@ func (t *takeover) receiveOffer() error {
 
 // planSuccession plans the predecessor's generation and then the next, whose disks so start from their old entries.
 func (d *Daemon) planSuccession(was, cfg *config.Config) (old, next *generation, err error) {
-	old, err = d.plan(was)
+	old, err = d.planWhole(was)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -242,7 +242,7 @@ func (t *takeover) report(g *generation) admin.Report {
 	report := admin.Report{Changes: []string{
 		fmt.Sprintf("srptd %s (process %d) has taken over from %s (process %d)", version.String(), os.Getpid(), t.offer.Version, t.offer.PID),
 	}}
-	for _, change := range config.Diff(t.offer.Config, t.cfg) {
+	for _, change := range config.Diff(t.offer.Config, g.cfg) {
 		report.Changes = append(report.Changes, change.Text)
 		t.log.WithField("change", change.Text).Info("configuration changed")
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/catalog"
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/daemon/ledger"
 	"github.com/srptd/srptd/internal/daemon/pair"
@@ -62,8 +63,13 @@ func (t *takeover) check() (err error) {
 func (t *takeover) checkLosses(old, next *generation) error {
 	const remedy = "; if that is meant, apply it first with `srptd reload`"
 	for _, entry := range old.cfg.Disks {
-		if entry.Kind == config.StoreRAM && next.entries[entry.Name].Path != entry.Path {
+		if entry.Kind == config.StoreRAM && next.entry(entry.Name).Path != entry.Path {
 			return admin.Reject("disk %s would lose its data, which is in memory%s", entry.Name, remedy)
+		}
+	}
+	for _, entry := range old.cfg.Disks {
+		if entry.Pos == catalog.Source && next.named[entry.Name] == nil {
+			return admin.Reject("the new program finds no record of disk %s that it can read in the catalog; see `srptd status`", entry.Name)
 		}
 	}
 	policy := next.policy(nil)
@@ -119,7 +125,7 @@ func (t *takeover) checkDisks(dry *Daemon, old, next *generation) error {
 			return nil
 		}
 		record, damage := next.claims.Disk(k.Key())
-		return k.CheckSuccession(legacy.Bequest, next.entries[k.Name()], record, damage)
+		return k.CheckSuccession(legacy.Bequest, next.entry(k.Name()), record, damage)
 	}, storeWait, nil)
 	for i, k := range next.disks {
 		if !answered[i] {

@@ -79,6 +79,7 @@ func (u *upgrade) handOver(ctx context.Context) error {
 		limit time.Duration
 		late  string
 	}{
+		{u.pauseOperations, storeWait, "an operation on a disk has not ended"},
 		{u.holdDisks, storeWait, "a disk is busy with a store that is not answering"},
 		{u.offer, checkWait, "the new program has not finished its checks"},
 		{u.flush, checkWait, "a store cannot drain"},
@@ -95,6 +96,18 @@ func (u *upgrade) handOver(ctx context.Context) error {
 			return err
 		}
 	}
+	return nil
+}
+
+// pauseOperations refuses to go on beside a command that is changing a disk, which the new process would undo.
+func (u *upgrade) pauseOperations(context.Context) error {
+	if u.requireActive() != nil {
+		return nil
+	}
+	if err := u.managed.Pause(); err != nil {
+		return err
+	}
+	u.undo = append(u.undo, u.managed.Start)
 	return nil
 }
 

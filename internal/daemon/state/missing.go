@@ -99,10 +99,14 @@ func (d *Dir) Restore() error {
 			continue
 		}
 		err := d.with(name, known.kind, func(f file) error {
-			if body := known.body.Load(); body != nil && absent(f.path) {
-				return f.write(*body)
+			body := known.body.Load()
+			if body == nil || !absent(f.path) {
+				return nil
 			}
-			return nil
+			if err := makeDirs(filepath.Dir(f.path)); err != nil {
+				return err
+			}
+			return f.write(*body)
 		})
 		if err != nil {
 			return fmt.Errorf("cannot restore the state directory: %w", err)
