@@ -21,6 +21,18 @@ func oneArg(what string) cobra.PositionalArgs {
 	return cobra.MatchAll(atLeastOneArg(what), atMostOneArg(what))
 }
 
+func twoArgs(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < 2:
+			return fmt.Errorf("%s needs %s", commandName(cmd), what)
+		case len(args) > 2:
+			return fmt.Errorf("%s takes only %s, so %q is too much", commandName(cmd), what, args[2])
+		}
+		return nil
+	}
+}
+
 func atLeastOneArg(what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
@@ -44,11 +56,15 @@ func onlyActions(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
+	return fmt.Errorf("%q is not an action; name one of %s", args[0], actionsOf(cmd))
+}
+
+func actionsOf(cmd *cobra.Command) string {
 	var actions []string
 	for _, sub := range cmd.Commands() {
 		actions = append(actions, sub.Name())
 	}
-	return fmt.Errorf("%q is not an action; name one of %s", args[0], strings.Join(actions, ", "))
+	return strings.Join(actions, ", ")
 }
 
 // commandName is such as "disk offline".

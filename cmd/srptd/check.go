@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/daemon/pair"
+	"github.com/srptd/srptd/internal/daemon/remote"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -19,7 +21,7 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check [FILE | --config FILE]",
 		Short: "Check a configuration file",
 		Long: "Check a configuration file (" + config.DefaultFile + " by default) and those that it includes,\n" +
-			"and report every error with its line. A pair's key is read too. No disk or state is touched.",
+			"and report every error with its line. A pair's key and the API's certificate are read too.\nNo disk or state is touched.",
 		Args: atMostOneArg("the name of a configuration file"),
 	}
 	cmd.Flags().StringVar(&file, "config", config.DefaultFile, "check this `FILE`")
@@ -35,7 +37,7 @@ func newCheckCommand() *cobra.Command {
 		}
 		cfg, err := config.Load(file)
 		if err == nil {
-			err = pair.CheckKey(cfg)
+			err = cmp.Or(pair.CheckKey(cfg), remote.CheckCertificate(cfg))
 		}
 		if err != nil && !asJSON {
 			return err

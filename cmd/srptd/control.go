@@ -61,9 +61,13 @@ func printReportJSON(out io.Writer, report admin.Report, failure error) error {
 	if failure != nil {
 		printed.Error = failure.Error()
 	}
+	return printJSON(out, printed)
+}
+
+func printJSON[Document any](out io.Writer, document Document) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(printed)
+	return encoder.Encode(document)
 }
 
 func printLines(out io.Writer, prefix string, lines []string) error {
@@ -91,13 +95,8 @@ func newReloadCommand() *cobra.Command {
 }
 
 func newDiskCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "disk", Short: "Step in on a disk of the running daemon", Args: onlyActions,
-		RunE: func(*cobra.Command, []string) error {
-			return badInput(errors.New("name an action: offline, online, reopen, adopt or clear-reservations"))
-		},
-	}
-	client := socketFlag(cmd)
+	cmd, client := newGroup("disk", "Make, change and step in on the disks of the running daemon")
+	addManagedDiskActions(cmd, client)
 	var request admin.DiskRequest
 	add := func(action admin.DiskAction, short string) *cobra.Command {
 		sub := &cobra.Command{Use: string(action) + " NAME", Short: short, Args: oneArg("the name of a disk")}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon/spool"
 )
 
@@ -81,6 +82,9 @@ func exitCodeOf(err error) exitCode {
 	if coded, ok := errors.AsType[exitError](err); ok {
 		return coded.code
 	}
+	if failure, ok := errors.AsType[*api.Error](err); ok {
+		return exitCodeFor(failure.Code)
+	}
 	_, invalid := errors.AsType[*config.Error](err)
 	if _, rejected := errors.AsType[*admin.RejectedError](err); invalid || rejected {
 		return exitBadInput
@@ -113,7 +117,13 @@ func newRootCommand() *cobra.Command {
 		newImportCommand(),
 		newReloadCommand(),
 		newUpgradeCommand(),
+		newPoolCommand(),
 		newDiskCommand(),
+		newSnapshotCommand(),
+		newHostCommand(),
+		newMapCommand(),
+		newUnmapCommand(),
+		newTokenCommand(),
 		newDisconnectCommand(),
 		newUnblockCommand(),
 		newPromoteCommand(),
