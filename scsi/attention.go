@@ -124,8 +124,9 @@ func (at *attachment) raiseOwed() { at.pending.bits.Or(at.owed.Swap(0)) }
 // Appearance counts as a store.
 func (s *diskState) changesSince(old *diskState) (changes []attention) {
 	hasStore, everHadStore := s.described(), old.lastStore.capacity.blocks != 0
-	// A disk that changes places with its standby finds the same reservations in another store.
-	replaced, switches := old.shared.store != s.shared.store, s.Appearance != nil || old.Appearance != nil
+	// A disk that changes places with its standby finds the same reservations in another store, as does one that moves.
+	swapped := s.Store != old.Store && s.origin == old.origin
+	replaced, switches := old.shared.store != s.shared.store, s.Appearance != nil || old.Appearance != nil || swapped
 	carried := switches && s.shared.HeldAs(&old.shared.State)
 	if replaced && !carried && (len(old.shared.Registrations) != 0 || old.shared.Reserver != nil) {
 		changes = append(changes, attentionPowerOn)

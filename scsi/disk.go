@@ -82,6 +82,9 @@ type Disk struct {
 	readErrors, writeErrors atomic.Uint64
 	throttle                throttle
 
+	// changes keeps changes of the shared state out of a HoldReservations.
+	changes pauseGate
+
 	adopting sync.Mutex // keeps each new shared state together with its attentions and aborts; taken before mu
 	mu       sync.Mutex // serializes changes of state
 	attached []*attachment
@@ -90,6 +93,8 @@ type Disk struct {
 // diskState is an immutable snapshot of a disk.
 type diskState struct {
 	DiskConfig
+	// origin is the store from which Store has its bytes by Swap, or else Store. It is only compared.
+	origin   backing.Store
 	info     backing.Info
 	lendable lend.Memory // of Store, or nil
 	capacity
@@ -151,6 +156,9 @@ func (c DiskConfig) Validate() error {
 
 func (s *diskState) configure(cfg DiskConfig) {
 	cfg, s.info = cfg.shown()
+	if cfg.Store != s.Store {
+		s.origin = cfg.Store
+	}
 	s.DiskConfig, s.lendable = cfg, lendableOf(cfg.Store)
 	s.capacity = capacityOf(cfg, s.info)
 	s.traits = traitsOf(cfg, s.info, s.capacity)
@@ -166,11 +174,18 @@ func (s *diskState) configure(cfg DiskConfig) {
 // old configuration, a write cache that it turns off has been flushed, and reservations
 // that it keeps have been saved, done is called, from any goroutine; it must not
 // block. A store that was replaced may then be closed. No lane may be closed before then.
-func (d *Disk) Configure(cfg DiskConfig, done func()) error {
+func (d *Disk) Configure(cfg DiskConfig, done func()) error { return d.replace(cfg, false, done) }
+
+// Swap is Configure with a store that holds the same bytes as the present one, so that commands
+// which have been admitted go on in it. Unless one wraps the other, call it under a HoldWrites that
+// has drained. Hosts are not told of other Reservations that hold the same; see HoldReservations.
+func (d *Disk) Swap(cfg DiskConfig, done func()) error { return d.replace(cfg, true, done) }
+
+func (d *Disk) replace(cfg DiskConfig, swaps bool, done func()) error {
 	if err := cfg.Validate(); err != nil {
 		return err
 	}
-	old, now, err := d.reconfigure(cfg)
+	old, now, err := d.reconfigure(cfg, swaps)
 	if err != nil {
 		return err
 	}
@@ -188,7 +203,7 @@ func (d *Disk) Configure(cfg DiskConfig, done func()) error {
 	return nil
 }
 
-func (d *Disk) reconfigure(cfg DiskConfig) (old, now *diskState, err error) {
+func (d *Disk) reconfigure(cfg DiskConfig, swaps bool) (old, now *diskState, err error) {
 	d.adopting.Lock()
 	defer d.adopting.Unlock()
 	old = d.state.Load()
@@ -202,6 +217,9 @@ func (d *Disk) reconfigure(cfg DiskConfig) (old, now *diskState, err error) {
 	old, now = d.update(func(s *diskState) {
 		s.configure(cfg)
 		s.shared = shared
+		if swaps && s.Store != nil && old.Store != nil {
+			s.origin = old.origin
+		}
 		if s.KeepReservations != old.KeepReservations {
 			d.unsaved.Store(true)
 		}

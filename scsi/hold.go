@@ -26,3 +26,15 @@ func (d *Disk) changedBy(t *Task) bool {
 	e := &t.extent
 	return e.unit != nil && e.unit.disk == d && e.needs&needWrite != 0
 }
+
+// HoldReservations holds this server's changes of all that the disk's hosts share, and their questions
+// about it, until release is called. It calls still, from any goroutine, once none is under way, with
+// the document that another ReservationStore needs to take over; still must not block. Call release once.
+func (d *Disk) HoldReservations(still func(ReservationDocument)) (release func()) {
+	d.changes.close()
+	d.changes.whenQuiet(func() {
+		s := d.state.Load()
+		still(ReservationDocument{Revision: s.shared.revision, Data: s.shared.Encode(), AfterRestart: s.shared.AfterRestart(s.KeepReservations).Encode()})
+	})
+	return d.changes.open
+}

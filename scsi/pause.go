@@ -3,6 +3,7 @@ package scsi
 import "sync"
 
 // pauseGate keeps resets, which are not tasks and so meet no barrier, out of a pause.
+// Each disk has one too, which does the same for changes of its reservations.
 type pauseGate struct {
 	mu      sync.Mutex
 	pauses  int

@@ -54,6 +54,15 @@ func (d *Disk) watch(from *sharedState) {
 // the state was current, since another gateway may have moved on. Then done, on any
 // goroutine, gets the error of edit or of the store.
 func (d *Disk) change(by cause, edit func(*reserve.Change) error, done func(error)) {
+	d.changes.enter(func() {
+		d.changeNow(by, edit, func(err error) {
+			d.changes.leave()
+			done(err)
+		})
+	})
+}
+
+func (d *Disk) changeNow(by cause, edit func(*reserve.Change) error, done func(error)) {
 	state := d.state.Load()
 	from, keep := state.shared, state.KeepReservations
 	edited, refusal := from.Apply(edit)
@@ -70,7 +79,7 @@ func (d *Disk) change(by cause, edit func(*reserve.Change) error, done func(erro
 			done(err)
 			return
 		}
-		d.change(by, edit, done)
+		d.changeNow(by, edit, done)
 	}
 	from.store.CompareAndSet(from.revision, next, func(current ReservationDocument, err error) {
 		switch now := d.state.Load(); {

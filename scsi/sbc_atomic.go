@@ -33,6 +33,10 @@ func compareAndWrite(t *Task) {
 
 // compareInStore is COMPARE AND WRITE on a shared store.
 func compareInStore(t *Task) {
+	if !t.extent.state.info.Shared { // The disk has moved, and the command needs a larger buffer there.
+		t.finish(StatusBusy)
+		return
+	}
 	r := t.prepare(backing.OpCompareAndWrite, t.dataOut())
 	r.Durable = r.Durable || t.forceUnitAccess()
 	t.submit(func(t *Task) {

@@ -84,6 +84,11 @@ func (f *fill) next(t *Task) {
 	}
 	t.aim(f.left.LBA, f.piece)
 	t.enter(func(t *Task) {
+		if f.op == backing.OpDiscard && !t.extent.state.unmapsToZeros { // The disk has moved to another store.
+			f.choose(t, backing.OpZero)
+			t.nextPiece(f.next)
+			return
+		}
 		t.prepare(f.op, data)
 		t.submit(f.stored)
 	})
