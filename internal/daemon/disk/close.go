@@ -53,7 +53,10 @@ func (d *Disk) deleted() bool {
 }
 
 // Retire closes the disk for good. Its error says if data was lost.
-func (d *Disk) Retire() error { return d.do(d.retire) }
+func (d *Disk) Retire() error {
+	defer d.awaitMoveClosed()
+	return d.do(d.retire)
+}
 
 // Stop is Retire for a disk that the next start is to find with all its persistent reservations.
 func (d *Disk) Stop() error {

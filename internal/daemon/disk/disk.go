@@ -69,7 +69,9 @@ type Disk struct {
 	operating, previewing stopwatch
 	disowned              atomic.Bool // another process goes on with the disk
 	reconcileDue          atomic.Bool
-	cacheHidden           atomic.Bool // a host may think that the disk has no write cache
+	cacheHidden           atomic.Bool                 // a host may think that the disk has no write cache
+	moved                 atomic.Pointer[state.Moved] // as on record
+	move, lastMove        atomic.Pointer[Move]        // the one that runs and the newest, or nil
 
 	// mu is held for a whole operation, and guards the rest.
 	mu    sync.Mutex
@@ -89,6 +91,10 @@ type Disk struct {
 	// store is open while the disk is online. In other states it is nil, unless closing it would lose its data.
 	store  backing.Store
 	origin state.Store
+	// service is set while that store is the one that the disk relies on.
+	service *atomic.Bool
+	// mirrored is the move through whose mirror hosts reach the store, or nil.
+	mirrored *Move
 
 	// legacy is what another process has left to the disk, until it has been taken.
 	legacy *Legacy
@@ -117,11 +123,13 @@ func PinsOf(entry config.Disk) state.Pins {
 // New returns a disk in the state opening. It touches nothing until Reconcile, so one
 // that is not wanted after all needs no Retire. known is what the state directory has of it.
 func New(env *Env, entry config.Disk, key state.Key, known state.Disk) (*Disk, error) {
+	placed := placedBy(known.Moved, entry)
 	d := &Disk{
 		env: env, name: entry.Name, key: key, log: env.Log.WithField("disk", entry.Name),
-		state: admin.DiskOpening, record: known, provider: env.NewProvider(entry), openedAs: entry,
+		state: admin.DiskOpening, record: known, provider: env.NewProvider(placed), openedAs: placed,
 	}
 	d.entry.Store(&entry)
+	d.moved.Store(&known.Moved)
 	d.label.Store(&Label{ID: d.idUnder(entry, known), Hidden: d.provider.Traits().Shared && !known.HasStore})
 	d.findings.Store(&findings{})
 	d.ungrown.Store(new(error))
@@ -155,7 +163,8 @@ func (d *Disk) Label() Label { return *d.label.Load() }
 // Want gives the disk a new entry, which the next Reconcile puts in force.
 func (d *Disk) Want(entry config.Disk) { d.entry.Store(&entry) }
 
-func (d *Disk) wanted() config.Disk { return *d.entry.Load() }
+// wanted returns the disk's entry, with the path to which it has moved since that was written.
+func (d *Disk) wanted() config.Disk { return placedBy(*d.moved.Load(), *d.entry.Load()) }
 
 // Stuck reports whether the store has requests that a stop need not wait for.
 func (d *Disk) Stuck() bool { return d.view.Load().provider.Stuck() }

@@ -76,6 +76,9 @@ func (h *Held) Obstacle() error {
 			return fmt.Errorf("disk %s: %w", d.name, err)
 		}
 	}
+	if d.move.Load() != nil {
+		return fmt.Errorf("disk %s is being moved; wait for that, or cancel it", d.name)
+	}
 	if h.unopened {
 		return fmt.Errorf("disk %s has not opened since the last upgrade: %s", d.name, d.Status().Problem)
 	}
@@ -170,6 +173,7 @@ func (d *Disk) CheckSuccession(was Bequest, entry config.Disk, record state.Disk
 	if damage == nil && was.HasReservations {
 		_, damage = readReservations(d.env.Dir.Reservations(d.key))
 	}
+	entry = placedBy(record.Moved, entry)
 	shown, known := IdentityOf(entry, record), was.Identity.Serial != ""
 	switch {
 	case damage != nil && (was.Online || was.HasStore):

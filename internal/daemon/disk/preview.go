@@ -31,7 +31,7 @@ type Preview struct {
 
 // Reopens reports whether an entry would close the store that the disk is served from.
 func (d *Disk) Reopens(entry config.Disk) bool {
-	v := d.view.Load()
+	v, entry := d.view.Load(), placedBy(*d.moved.Load(), entry)
 	sameMemory := v.provider.Traits().Volatile && v.openedAs.Path == entry.Path
 	return v.state == admin.DiskOnline && needsReopen(v.openedAs, entry) && !sameMemory
 }
@@ -42,6 +42,7 @@ func (d *Disk) Preview(entry config.Disk, record state.Disk, damage error) Previ
 	if d.previewing.start() {
 		defer d.previewing.stop()
 	}
+	entry = placedBy(record.Moved, entry)
 	v, provider := d.view.Load(), d.env.NewProvider(entry)
 	stays := v.state == admin.DiskOnline && !d.Reopens(entry)
 	request := Request{Entry: entry, Record: record, Log: d.log}

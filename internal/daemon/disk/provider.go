@@ -44,6 +44,8 @@ type Traits struct {
 	Volatile bool
 	// Shared stores are SharedStores.
 	Shared bool
+	// Foreign stores are opened by the embedding program, whatever their path is.
+	Foreign bool
 }
 
 // ErrPending says that an Open goes on in the background. Calling Open again takes its outcome.
@@ -70,7 +72,9 @@ type Request struct {
 	OnFlushFailure func(error)
 	// Recheck reconciles the disk if wanted, which it calls under the disk's lock, says so. It blocks.
 	Recheck func(wanted func() bool)
-	Log     logrus.FieldLogger
+	// InService is false for the destination of a move until it is the disk's store, and for its source from then on.
+	InService func() bool
+	Log       logrus.FieldLogger
 }
 
 // FirstUse reports whether a store of this size may hold something other than what the
@@ -93,6 +97,8 @@ type SharedStore interface {
 	Identity() (state.Identity, error)
 	// CheckIdentity says why hosts must not be shown the disk like this.
 	CheckIdentity(scsi.DiskConfig) error
+	// CheckAlone says which other target serves the store, or has done and may come back.
+	CheckAlone() error
 }
 
 // Watcher is a Provider whose open store can be moved or deleted. Its methods are called

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/srptd/srptd/backing"
@@ -119,6 +120,7 @@ func (d *Disk) claim() error {
 			record.Store.Standing = state.Displaced // It may not have been saved.
 		}
 		d.record, d.claimedWith = record, &pins
+		d.moved.Store(&record.Moved)
 	case d.state == admin.DiskOnline, current && !damaged:
 		d.noteUnsaved(err)
 	default:
@@ -167,8 +169,12 @@ func (d *Disk) openWith(entry config.Disk, request Request) error {
 		return err
 	}
 	request.Entry, request.Record, request.Unit = entry, d.record, d.unitConfig(nil)
-	request.FlushFailed, request.OnFlushFailure = d.flush.failed.Load(), d.flush.set
-	request.Recheck, request.Log = d.recheck, d.log
+	if d.service == nil {
+		d.service = new(atomic.Bool)
+		d.service.Store(true)
+	}
+	request.FlushFailed = d.flush.failed.Load()
+	d.connect(&request, d.service)
 	if !d.record.HasStore { // A known store is checked before it is grown.
 		request.GrowTo = int64(entry.Size)
 	}
@@ -176,18 +182,41 @@ func (d *Disk) openWith(entry config.Disk, request Request) error {
 	if err != nil {
 		return err
 	}
+	store, err = d.wrap(entry, store)
+	if err == nil {
+		d.store, d.origin = store, origin
+	}
+	return err
+}
+
+// connect lets a store's troubles reach the disk, while it is in service.
+func (d *Disk) connect(request *Request, service *atomic.Bool) {
+	request.Log, request.InService = d.log, service.Load
+	request.OnFlushFailure = func(cause error) {
+		if service.Load() {
+			d.flush.set(cause)
+		}
+	}
+	request.Recheck = func(wanted func() bool) {
+		if service.Load() {
+			d.recheck(func() bool { return service.Load() && wanted() })
+		}
+	}
+}
+
+// wrap returns the store to serve, or closes the one that was opened.
+func (d *Disk) wrap(entry config.Disk, store backing.Store) (backing.Store, error) {
 	if d.env.Wrap != nil {
 		wrapped := d.env.Wrap(entry, store)
 		if wrapped == nil {
-			return errors.Join(errors.New("the program's wrapper gave no store"), store.Close())
+			return nil, errors.Join(errors.New("the program's wrapper gave no store"), store.Close())
 		}
 		store = wrapped
 	}
 	if block := store.Info().LogicalBlock; block < 512 || block&(block-1) != 0 {
-		return errors.Join(fmt.Errorf("its store has a logical block of %d bytes, which is not a power of two from 512", block), store.Close())
+		return nil, errors.Join(fmt.Errorf("its store has a logical block of %d bytes, which is not a power of two from 512", block), store.Close())
 	}
-	d.store, d.origin = store, origin
-	return nil
+	return store, nil
 }
 
 func checkKind(traits Traits, record state.Disk) error {
@@ -248,6 +277,7 @@ func (d *Disk) save(store state.Store) error {
 	record, err := d.env.Dir.SetStore(d.key, store)
 	if err == nil {
 		d.record = record
+		err = d.settleMove()
 	}
 	if d.record.HasStore {
 		d.noteUnsaved(err)

@@ -51,6 +51,9 @@ func (d *Disk) changeState(to admin.DiskState, cause error) error {
 	if from == retired || to == admin.DiskOnline && d.store == nil {
 		panic(fmt.Sprintf("disk %s cannot go from %s to %s", d.name, from, to))
 	}
+	if to != admin.DiskOnline {
+		d.abandonMove(to)
+	}
 	d.state = to
 	next, drained := d.newView(cause), make(chan struct{})
 	if err := d.unit.Configure(next.unit, func() { close(drained) }); err != nil {

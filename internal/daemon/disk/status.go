@@ -45,6 +45,9 @@ func (d *Disk) Status() admin.Disk {
 // Troubles returns what is wrong with the disk, apart from its state and its last failed request.
 func (d *Disk) Troubles() []string {
 	troubles := d.findings.Load().problems()
+	if edit := d.EditDue(); edit != "" {
+		troubles = append(troubles, edit)
+	}
 	if d.flush.failed.Load() {
 		trouble := fmt.Sprintf("%v with `srptd disk reopen %s`", backing.ErrFlushFailed, d.name)
 		if d.flush.unsaved.Load() {

@@ -26,7 +26,7 @@ type view struct {
 func (d *Disk) newView(cause error) *view {
 	var store backing.Store
 	if d.state == admin.DiskOnline {
-		store = d.store
+		store = d.served()
 	}
 	v := &view{state: d.state, cause: cause, unit: d.unitConfig(store), size: d.record.Store.Size, provider: d.provider, openedAs: d.openedAs}
 	v.readOnly = v.unit.ReadOnly

@@ -74,6 +74,8 @@ type Disk struct {
 	FlushFailed bool
 	// Offline is set while the operator keeps the disk offline.
 	Offline bool
+	// Moved is set from a move of the disk until its configuration has followed.
+	Moved Moved
 }
 
 // Shared reports whether the disk was last served from a store that other targets serve too.
@@ -172,6 +174,8 @@ type diskRecord struct {
 	Displaced        bool   `json:"displaced,omitempty"`
 	CapPhysicalBlock bool   `json:"cap_physical_block,omitempty"`
 	AlwaysWriteback  bool   `json:"always_writeback,omitempty"`
+	// A record that has this is of movedVersion.
+	Moved Moved `json:"moved,omitzero"`
 }
 
 func (r *diskRecord) validate() error {
@@ -182,6 +186,8 @@ func (r *diskRecord) validate() error {
 		return fmt.Errorf("a block size of %d is not 512 or 4096", r.BlockSize)
 	case r.Size < 0:
 		return errors.New("a negative size")
+	case (r.Moved.From == "") != (r.Moved.To == ""):
+		return errors.New("half of a move")
 	}
 	return nil
 }
@@ -199,6 +205,7 @@ func (r *diskRecord) disk(pins Pins) Disk {
 		saved:    Identity{Serial: r.Serial, NAA: r.NAA},
 		HasStore: r.HasStore, Store: store, CapPhysicalBlock: r.CapPhysicalBlock || !r.HasStore,
 		AlwaysWriteback: r.AlwaysWriteback && !pins.FixIdentity(), FlushFailed: r.FlushFailed, Offline: r.Offline,
+		Moved: r.Moved,
 	}
 }
 

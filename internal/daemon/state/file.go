@@ -63,7 +63,7 @@ func (e *FileError) Unwrap() error { return e.Err }
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func header(k kind, body []byte) string {
-	return fmt.Sprintf("srptd %s %d crc32c=%08x", k, formatVersion, crc32.Checksum(body, castagnoli))
+	return fmt.Sprintf("srptd %s %d crc32c=%08x", k, versionOf(k, body), crc32.Checksum(body, castagnoli))
 }
 
 func encode(k kind, body []byte) []byte {
@@ -76,8 +76,8 @@ func decode(k kind, data []byte) ([]byte, error) {
 	if len(words) < 3 || words[0] != "srptd" || words[1] != string(k) {
 		return nil, fmt.Errorf("%w (it does not start as a %s file does)", ErrDamaged, k)
 	}
-	if version, err := strconv.Atoi(words[2]); err == nil && version > formatVersion {
-		return nil, fmt.Errorf("%w (format %d, where this one reads %d)", ErrNewer, version, formatVersion)
+	if version, err := strconv.Atoi(words[2]); err == nil && version > newestVersion(k) {
+		return nil, fmt.Errorf("%w (format %d, where this one reads %d)", ErrNewer, version, newestVersion(k))
 	}
 	if string(line) != header(k, body) {
 		return nil, fmt.Errorf("%w (wrong checksum)", ErrDamaged)

@@ -67,7 +67,7 @@ func TestBadFilesAreNamedAndLeftAlone(t *testing.T) {
 	} {
 		path := filepath.Join(d.path, name)
 		good := must(os.ReadFile(path))
-		for bad, want := range map[string]error{"": ErrDamaged, string(good) + " ": ErrDamaged, strings.Replace(string(good), " 1 ", " 2 ", 1): ErrNewer} {
+		for bad, want := range map[string]error{"": ErrDamaged, string(good) + " ": ErrDamaged, strings.Replace(string(good), " 1 ", " 3 ", 1): ErrNewer} {
 			check(os.WriteFile(path, []byte(bad), 0o600))
 			for _, err := range use() {
 				if e, ok := errors.AsType[*FileError](err); !ok || e.Path != path || !errors.Is(err, want) {

@@ -189,7 +189,7 @@ func (p *Provider) follow(s *store, r disk.Request) {
 	})
 	go func() {
 		<-s.member.Ended()
-		if !errors.Is(s.member.Err(), gateway.ErrResigned) {
+		if !errors.Is(s.member.Err(), gateway.ErrResigned) && r.InService() {
 			ended := p.DropHosts(r.Entry.Name)
 			r.Log.WithField("reason", s.member.Err().Error()).WithField("channels", ended).
 				Error("this gateway has lost the disk; it has ended its hosts' channels, and joins again as a new client")

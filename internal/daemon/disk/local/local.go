@@ -67,6 +67,8 @@ type Custom struct {
 	OpenStore func(config.Disk, backing.Options) (backing.Store, error)
 }
 
+func (Custom) Traits() disk.Traits { return disk.Traits{Foreign: true} }
+
 func customOrigin(entry config.Disk) state.Store {
 	return state.Store{Fingerprint: "custom:" + entry.Path}
 }

@@ -1,0 +1,45 @@
+package ceph
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/internal/daemon/disk"
+	"github.com/srptd/srptd/internal/daemon/state"
+	"github.com/srptd/srptd/internal/gateway"
+)
+
+var _ disk.Peeker = (*Provider)(nil)
+
+// Peek implements disk.Peeker. Joining would give the image the disk's identity.
+func (p *Provider) Peek(r disk.Request, look func(backing.Store)) error {
+	opened, peers, err := openImage(p.Cluster, r.Entry)
+	if err != nil {
+		return err
+	}
+	id, served, err := gateway.ReadIdentity(peers)
+	if err == nil && served && id != identityOf(r.Unit) {
+		err = fmt.Errorf("%s has been served as another disk, with the serial %q; make a new image", r.Entry.Path, id.Serial)
+	}
+	if err == nil {
+		look(opened)
+	}
+	return errors.Join(err, opened.Close())
+}
+
+// CheckAlone implements disk.SharedStore. A gateway that is down counts too: it would come back to this image.
+func (s *store) CheckAlone() error {
+	status := s.member.Status()
+	for _, peer := range status.Peers {
+		if peer.Number != s.self.Number {
+			return fmt.Errorf("gateway %d on %q serves it too", peer.Number, peer.Host)
+		}
+	}
+	for _, port := range status.Ports {
+		if number := int(port / state.PortsPerTarget); number != s.self.Number {
+			return fmt.Errorf("gateway %d has served it too, and may come back", number)
+		}
+	}
+	return s.member.Err()
+}
