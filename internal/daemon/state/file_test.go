@@ -27,8 +27,8 @@ func TestFormat1(t *testing.T) {
 	got := fmt.Sprintf("%016x %d %v %s\n%+v\n%+v", must(d.TargetGUID()), must(d.PortID(0x0002c90300a1b2c3, 2)), must(d.Blocked()),
 		must(d.Reservations(sampleKey).Load()), must(d.Claim(sampleKey, Pins{})), must(d.Claim(BareKey("/srv/My Disk.img"), Pins{})))
 	want := `a21b2c3d4e5f6071 2 [db2] {"generation":7}
-{Identity:{Serial:0123456789abcdef0123 NAA:[49 2 3 4 5 6 7 8] BlockSize:4096} saved:{Serial:0123456789abcdef0123 NAA:[49 2 3 4 5 6 7 8] BlockSize:0} HasStore:true Store:{Fingerprint:uuid:1234 Volume: Path: Size:1099511627776 LogicalBlock:0 Standing:0 ShowsCache:false} CapPhysicalBlock:false AlwaysWriteback:false FlushFailed:true Offline:false}
-{Identity:{Serial:fedcba9876543210fedc NAA:[50 2 3 4 5 6 7 8] BlockSize:512} saved:{Serial:fedcba9876543210fedc NAA:[50 2 3 4 5 6 7 8] BlockSize:0} HasStore:false Store:{Fingerprint: Volume: Path: Size:0 LogicalBlock:0 Standing:0 ShowsCache:false} CapPhysicalBlock:true AlwaysWriteback:false FlushFailed:false Offline:true}`
+{Identity:{Serial:0123456789abcdef0123 NAA:[49 2 3 4 5 6 7 8] BlockSize:4096} saved:{Serial:0123456789abcdef0123 NAA:[49 2 3 4 5 6 7 8] BlockSize:0} HasStore:true Store:{Fingerprint:uuid:1234 Volume: Path: Size:1099511627776 LogicalBlock:0 Standing:0 ShowsCache:false} CapPhysicalBlock:false AlwaysWriteback:false FlushFailed:true Offline:false Moved:{From: To:}}
+{Identity:{Serial:fedcba9876543210fedc NAA:[50 2 3 4 5 6 7 8] BlockSize:512} saved:{Serial:fedcba9876543210fedc NAA:[50 2 3 4 5 6 7 8] BlockSize:0} HasStore:false Store:{Fingerprint: Volume: Path: Size:0 LogicalBlock:0 Standing:0 ShowsCache:false} CapPhysicalBlock:true AlwaysWriteback:false FlushFailed:false Offline:true Moved:{From: To:}}`
 	if got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
