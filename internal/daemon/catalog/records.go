@@ -43,6 +43,8 @@ type Disk struct {
 	Raw       bool             `json:"raw,omitempty"`
 	// Origin is the snapshot that it was cloned from, as DISK@SNAP.
 	Origin string `json:"origin,omitempty"`
+	// Seed is what a clone or an import first filled it from.
+	Seed Seed `json:"seed,omitzero"`
 	// Snapshots are in the order in which they were taken.
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
 	Intent    Intent     `json:"intent,omitzero"`
@@ -56,6 +58,13 @@ type Snapshot struct {
 	ID     string    `json:"id"`
 	Size   int64     `json:"size"`
 	At     time.Time `json:"made_at"`
+}
+
+// Seed tells a repeated clone or import from another one of the same name.
+type Seed struct {
+	// Name is a snapshot's, and empty for an image.
+	Name string `json:"name,omitempty"`
+	ID   string `json:"id"`
 }
 
 // Pooled reports whether srptd made the disk's store.
