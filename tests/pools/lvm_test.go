@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/srptd/srptd/internal/daemon/pool"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/lab"
 )
 
@@ -25,7 +26,7 @@ func TestLVM(t *testing.T) {
 	t.Setenv("LVM_SYSTEM_DIR", filepath.Dir(config))
 	lab.LoadModule(t, "dm_thin_pool")
 	lab.LoadModule(t, "dm_snapshot")
-	startUdev(t)
+	rig.StartUdev(t)
 	lab.Run(t, "vgcreate", group, lab.Loop(t, lab.Image(t, 96*mib)))
 	t.Cleanup(func() { lab.Run(t, "vgremove", "--yes", "--force", group) })
 	lab.Run(t, "lvcreate", "--size", "64m", "--errorwhenfull", "y", "--thinpool", thinPool)

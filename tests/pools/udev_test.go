@@ -4,40 +4,13 @@ package pools
 
 import (
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/srptd/srptd/internal/daemon/pool"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/lab"
 )
-
-const ourRules = "/run/udev/rules.d/12-srptd-pools.rules"
-
-// startUdev runs udev with srptd's rules and the distribution's rules for storage. The others only cost time.
-func startUdev(t *testing.T) {
-	must(t, os.MkdirAll(filepath.Dir(ourRules), 0o755))
-	kept := []string{"55-dm", "56-lvm", "60-persistent-storage", "60-persistent-storage-dm", "60-zvol", "69-lvm", "95-dm-notify"}
-	rules, err := filepath.Glob("/lib/udev/rules.d/*.rules")
-	must(t, err)
-	for _, file := range rules {
-		if name := filepath.Base(file); !slices.Contains(kept, strings.TrimSuffix(name, ".rules")) {
-			must(t, os.Symlink(os.DevNull, filepath.Join(filepath.Dir(ourRules), name)))
-		}
-	}
-	lab.Write(t, ourRules, lab.Read(t, "../../packaging/12-srptd-pools.rules")+"\n")
-	udevd := lab.Start(t, nil, "/lib/systemd/systemd-udevd")
-	lab.Eventually(t, "udev to start", func() bool {
-		_, status := lab.Try(t, "udevadm", "control", "--ping")
-		return status == 0
-	})
-	t.Cleanup(func() {
-		lab.Run(t, "udevadm", "control", "--exit")
-		udevd.Wait(t)
-		must(t, os.RemoveAll("/run/udev"))
-	})
-}
 
 // hidesHostsVolumes puts a host's partition table on one volume and its volume group on another.
 func (s *subject) hidesHostsVolumes(t *testing.T) {
@@ -71,10 +44,10 @@ func (s *subject) hidesHostsVolumes(t *testing.T) {
 			t.Errorf("the volume has partitions:\n%s", devices)
 		}
 
-		must(t, os.Rename(ourRules, ourRules+".off"))
+		must(t, os.Rename(rig.PoolRules, rig.PoolRules+".off"))
 		lab.Contains(t, scan(), found)
 		wantError(t, s.Create(t.Context(), newID(), 4*mib), pool.ErrUnsafe)
-		must(t, os.Rename(ourRules+".off", ourRules))
+		must(t, os.Rename(rig.PoolRules+".off", rig.PoolRules))
 		lab.Run(t, "udevadm", "control", "--reload")
 	}
 }

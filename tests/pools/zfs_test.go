@@ -3,28 +3,17 @@
 package pools
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/srptd/srptd/internal/daemon/pool"
+	"github.com/srptd/srptd/tests/internal/rig"
 	"github.com/srptd/srptd/tests/lab"
 )
 
 // TestZFS needs the rig zfs, which takes minutes to build, so only "make test-zfs" asks for it.
 func TestZFS(t *testing.T) {
-	rig := lab.Rig(t, "zfs") + "/"
-	lab.Run(t, "cp", "-a", rig+"sbin/zfs", rig+"sbin/zpool", "/sbin/")
-	lab.Run(t, "cp", "-a", rig+"lib/udev", rig+"lib/x86_64-linux-gnu", "/lib/")
-	for _, module := range []string{"spl", "znvpair", "zcommon", "zavl", "icp", "zlua", "zunicode", "zzstd", "zfs"} {
-		file := rig + "modules/" + module + ".ko"
-		for needed := range strings.SplitSeq(lab.Run(t, "modinfo", "-F", "depends", file), ",") {
-			if needed != "" {
-				lab.LoadModule(t, needed)
-			}
-		}
-		lab.Run(t, "insmod", file)
-	}
-	startUdev(t)
+	rig.LoadZFS(t)
+	rig.StartUdev(t)
 	const parent = "tank/srp"
 	lab.Run(t, "zpool", "create", "-m", "none", "tank", lab.Loop(t, lab.Image(t, 512*mib)))
 	t.Cleanup(func() { lab.Run(t, "zpool", "destroy", "tank") })
