@@ -114,6 +114,13 @@ func (h *Host) AwaitPaths() {
 		}
 		return len(usablePath.FindAllString(lab.Run(h.t, "dmsetup", "status", h.Map.Attribute(h.t, "dm/name")), -1)) == len(h.paths)
 	})
+	// Nothing checks the fenced initiator's paths, so only a command finds that one leads to a machine that has rebooted.
+	for _, path := range h.fenced {
+		Await(h.t, "an answer on a path of the fenced initiator", func() bool {
+			_, status := lab.Try(h.t, "sg_raw", "--timeout=5", "--request=36", path.Generic, "12", "00", "00", "00", "24", "00")
+			return status == good
+		})
+	}
 }
 
 func (h *Host) removeMap() {
