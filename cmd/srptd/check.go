@@ -10,8 +10,10 @@ import (
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/daemon/catalog"
 	"github.com/srptd/srptd/internal/daemon/pair"
 	"github.com/srptd/srptd/internal/daemon/remote"
+	"github.com/srptd/srptd/internal/daemon/state"
 )
 
 func newCheckCommand() *cobra.Command {
@@ -21,7 +23,7 @@ func newCheckCommand() *cobra.Command {
 		Use:   "check [FILE | --config FILE]",
 		Short: "Check a configuration file",
 		Long: "Check a configuration file (" + config.DefaultFile + " by default) and those that it includes,\n" +
-			"and report every error with its line. A pair's key and the API's certificate are read too.\nNo disk or state is touched.",
+			"and report every error with its line. A pair's key and the API's certificate are read too.\nSo is the catalog of what commands have made. No disk is touched, and nothing is written.",
 		Args: atMostOneArg("the name of a configuration file"),
 	}
 	cmd.Flags().StringVar(&file, "config", config.DefaultFile, "check this `FILE`")
@@ -39,12 +41,35 @@ func newCheckCommand() *cobra.Command {
 		if err == nil {
 			err = cmp.Or(pair.CheckKey(cfg), remote.CheckCertificate(cfg))
 		}
+		var unchecked string
+		if err == nil {
+			unchecked, err = checkCatalog(cfg)
+		}
 		if err != nil && !asJSON {
 			return err
 		}
-		return errors.Join(err, printReport(cmd.OutOrStdout(), newCheckReport(cfg, err), asJSON))
+		report := newCheckReport(cfg, err)
+		report.Unchecked = unchecked
+		return errors.Join(err, printReport(cmd.OutOrStdout(), report, asJSON))
 	}
 	return cmd
+}
+
+// checkCatalog holds the files against what commands have made, or says why it cannot where that may matter.
+func checkCatalog(cfg *config.Config) (unchecked string, err error) {
+	dir := state.Inspect(cfg.StateDir)
+	if record, _ := dir.Pair(); cfg.Pair.Enabled() && record.ID == "" {
+		err = errors.New("only the active machine has the state directory")
+	} else {
+		_, err = catalog.Load(dir, cfg)
+	}
+	if _, disagree := errors.AsType[*config.Error](err); disagree || err == nil {
+		return "", err
+	}
+	if len(cfg.Pools)+len(cfg.Maps) == 0 {
+		return "", nil
+	}
+	return "not checked against what commands have made: " + err.Error(), nil
 }
 
 // checkReport shows how a configuration was understood, or what is wrong with it.
@@ -55,6 +80,14 @@ type checkReport struct {
 	Pair  bool          `json:"pair,omitempty"`
 	Disks []checkedDisk `json:"disks"`
 	Hosts []checkedHost `json:"hosts"`
+	Pools []checkedPool `json:"pools,omitempty"`
+	// Unchecked says why the catalog was not read.
+	Unchecked string `json:"unchecked,omitempty"`
+}
+
+type checkedPool struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
 }
 
 type checkError struct {
@@ -91,6 +124,9 @@ func newCheckReport(cfg *config.Config, err error) *checkReport {
 		return report
 	}
 	report.Pair = cfg.Pair.Enabled()
+	for _, pool := range cfg.Pools {
+		report.Pools = append(report.Pools, checkedPool{pool.Name, pool.Path})
+	}
 	for _, disk := range cfg.Disks {
 		report.Disks = append(report.Disks, checkedDisk{
 			Name: disk.Name, Path: disk.Path, Size: int64(disk.Size), Cache: string(disk.Cache), ReadOnly: disk.ReadOnly,
@@ -112,6 +148,9 @@ func newCheckReport(cfg *config.Config, err error) *checkReport {
 // Text is for a valid configuration.
 func (r *checkReport) Text() string {
 	var text strings.Builder
+	for _, pool := range r.Pools {
+		fmt.Fprintf(&text, "pool %s: %q\n", pool.Name, pool.Path)
+	}
 	for _, disk := range r.Disks {
 		fmt.Fprintf(&text, "disk %s: %q, %s", disk.Name, disk.Path, disk.Cache)
 		if disk.Size != 0 {
@@ -129,7 +168,10 @@ func (r *checkReport) Text() string {
 		text.WriteString("one of a pair: it starts as the standby\n")
 	}
 	if len(r.Hosts) == 0 {
-		text.WriteString("no [[host]]: nobody is allowed to log in\n")
+		text.WriteString("no [[host]]: nobody is allowed to log in, but for the hosts of `srptd host create`\n")
+	}
+	if r.Unchecked != "" {
+		text.WriteString(r.Unchecked + "\n")
 	}
 	return text.String() + "OK\n"
 }

@@ -123,7 +123,7 @@ func TestFilesAndCatalogAreOneConfiguration(t *testing.T) {
 	r.refusedAs(api.Conflict, errOf(r.api().DeleteDisk(r.ctx, operator, "c", false)), "srptd.toml:")
 
 	// A map outlasts a slip in the file.
-	r.mustReload(poolTable + diskTable("a", small))
+	r.must(errOf(r.reload(poolTable + diskTable("a", small))))
 	r.mentions(r.problems(), "srptd unmap b h1")
 	r.mustReload(poolTable + oneDisk)
 	r.equal("a write", r.login(11).write(1, 1), "good")
@@ -240,7 +240,7 @@ func TestTokenIsConfined(t *testing.T) {
 	}
 	r.refusedAs(api.NotFound, errOf(s.Map(r.ctx, token, api.CreateMap{Disk: "ours", Host: "h1"})))
 	r.must(errOf(s.Map(r.ctx, token, api.CreateMap{Disk: "ours", Host: "h2"})))
-	for _, allow := range []string{"any", "192.0.2.0/24", "192.0.2.11", "0x0000000000000b00"} {
+	for _, allow := range []string{"any", "192.0.2.0/24", "192.0.2.11", r.status().Hosts[0].Channels[0].Initiator} {
 		r.refusedAs(api.Forbidden, host(allow))
 	}
 	r.must(host("192.0.2.13"))

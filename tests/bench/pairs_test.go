@@ -40,6 +40,7 @@ var pairs = []pair{
 	{"block-no-uring", fastJobs, beside(srptdWithoutRing, srptd(device)), 0},
 	{"slow-block", slowJobs, besideLocal(slowDevice), slowLatency},
 	{"slow-file", slowJobs, besideLocal(slowFile), slowLatency},
+	{"managed", fastJobs, managedBesidePlain, 0},
 	{"noise", fastJobs, lioBesideItself, 0},
 }
 
@@ -67,6 +68,17 @@ func ramBesideLIO(t *testing.T) (subject, peer string) {
 	subject, peer = beside(srptd(func(*testing.T) string { return fmt.Sprint("ram:", diskSize) }), lioFile(tmpfsFile))(t)
 	fill(t, subject, diskSize) // Blocks never written could be read without touching memory.
 	return subject, peer
+}
+
+// managedBesidePlain has both disks in one daemon, on tmpfs, behind one login.
+func managedBesidePlain(t *testing.T) (subject, peer string) {
+	dir := t.TempDir()
+	daemon := lab.NewSrptd(t).Configure(t, fmt.Sprintf("[[pool]]\nname = 'p'\npath = %q\n[[disk]]\nname = 'plain'\npath = %q\nsize = %d\n"+
+		"[[host]]\nname = 'h'\nallow = 'any'\nluns = { 0 = 'plain' }\n", dir, dir+"/plain.img", diskSize)).Start(t)
+	lab.Run(t, "srptd", "disk", "create", "managed", "--pool", "p", "--size", fmt.Sprint(diskSize), "--socket", daemon.Socket)
+	lab.Run(t, "srptd", "map", "managed", "h", "--socket", daemon.Socket)
+	session := daemon.Login(t)
+	return fill(t, session.Disk(t, 1).Block, diskSize), fill(t, session.Disk(t, 0).Block, diskSize)
 }
 
 func lioBesideItself(t *testing.T) (subject, peer string) {

@@ -42,7 +42,7 @@ func follow(t *testing.T, page string) *reader {
 	lab.Must(t, err)
 	t.Setenv("SOURCE", root)
 	t.Chdir(t.TempDir())
-	t.Cleanup(func() { lab.Run(t, "rm", "-rf", "/etc/srptd", "/var/lib/srptd", "/run/srptd", "/srv/disk.img") })
+	t.Cleanup(func() { lab.Run(t, "rm", "-rf", "/etc/srptd", "/var/lib/srptd", "/run/srptd", "/srv/disk.img", "/srv/pool") })
 	r := &reader{t: t}
 	for _, command := range commands {
 		t.Log("$", command.Line)
@@ -75,8 +75,7 @@ func (r *reader) enter(script string) {
 		r.serve(script)
 	case script == "systemctl enable --now srptd":
 		r.serve(r.unit("srptd", "ExecStart"))
-	case script == "systemctl reload srptd":
-		r.shell(r.unit("srptd", "ExecReload"))
+		lab.Eventually(t, "the admin socket", func() bool { _, status := lab.Try(t, "srptd", "disk", "list"); return status == 0 })
 	case script == "systemctl enable --now srptd-connect":
 		watcher := lab.Start(t, nil, "sh", "-c", "exec "+r.unit("srptd-connect", "ExecStart"))
 		lab.Eventually(t, "the watcher to report", func() bool { return !watcher.Running() || strings.Contains(watcher.Stderr(), "logged in") })
@@ -140,5 +139,5 @@ func TestTheQuickStart(t *testing.T) {
 	wantSize(t, disk, 20*lab.GiB)
 	lab.Contains(t, lab.Run(t, "findmnt", "/mnt"), disk.Block, "ext4")
 	lab.Run(t, "sync", "--file-system", "/mnt")
-	lab.Contains(t, lab.Run(t, "dumpe2fs", "-h", "/srv/disk.img"), "has_journal")
+	lab.Contains(t, r.shell("dumpe2fs -h /srv/pool/srptd.first*/disk"), "has_journal")
 }

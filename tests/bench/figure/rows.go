@@ -13,6 +13,7 @@ const (
 	Guest   Place = "./tests/bench"
 	Target  Place = "./srp"
 	Backing Place = "./backing"
+	Daemon  Place = "./internal/daemon"
 )
 
 // Row is one subject of measurement, which has a figure for each of its jobs.
@@ -40,6 +41,7 @@ func Rows() []Row {
 		{"cold-file", Guest, "File on a disk with 5 ms latency and a slow flush beside LIO", coldGoal},
 		{"slow-block", Guest, "Block device with 20 ms latency beside local fio", always(atLeast(0.95))},
 		{"slow-file", Guest, "File on a disk with 20 ms latency beside local fio", always(atLeast(0.95))},
+		{"managed", Guest, "Disk in a pool beside one from the configuration file", always(atLeast(0.98))},
 		{"noise", Guest, "LIO beside itself: the error of the method", always(Goal{})},
 		{"idle", Guest, "An idle daemon with one disk and one host", idleGoal},
 		{"cost", Target, "Our own cost of a 4 KiB command", costGoal(atMost(250))},
@@ -48,6 +50,7 @@ func Rows() []Row {
 		{"pollers", Target, "Two pollers on one disk beside one", always(atLeast(1.8))},
 		{"channels", Target, "256 channels beside 4", channelGoal},
 		{"neighbour", Target, "Latency during another's flood beside alone (lower is better)", always(atMost(2))},
+		{"catalog", Daemon, "Creating and mapping the 5,000th disk beside the 500th (lower is better)", costGoal(atMost(2))},
 		{"store-cached", Backing, "File store, cached, beside fio with io_uring", always(atLeast(0.9))},
 		{"store-direct", Backing, "File store, direct, beside fio with io_uring", always(atLeast(0.9))},
 		{"store-block", Backing, "Block store beside fio with io_uring", always(atLeast(0.9))},

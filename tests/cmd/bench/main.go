@@ -65,7 +65,7 @@ func collect(choice *figure.Choice, from string) (figures []figure.Figure, err e
 		defer f.Close()
 		return scan(f)
 	}
-	for _, place := range []figure.Place{figure.Target, figure.Backing, figure.Guest} {
+	for _, place := range []figure.Place{figure.Target, figure.Backing, figure.Daemon, figure.Guest} {
 		if slices.ContainsFunc(figure.Rows(), func(r figure.Row) bool { return r.Place == place && choice.Row(r.Name) }) {
 			more, failure := measure(command(place, choice))
 			figures, err = append(figures, more...), errors.Join(err, failure)
