@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"runtime"
 	"sync"
@@ -22,6 +23,7 @@ import (
 	"github.com/srptd/srptd/internal/daemon/manage"
 	"github.com/srptd/srptd/internal/daemon/numa"
 	"github.com/srptd/srptd/internal/daemon/pair"
+	"github.com/srptd/srptd/internal/daemon/remote"
 	"github.com/srptd/srptd/internal/daemon/space"
 	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/memlock"
@@ -86,6 +88,9 @@ type Daemon struct {
 	space       *space.Watcher
 	pollers     int
 	idExt, guid uint64 // see ids
+	// overTCP offers the API at the address in [api], by way of gate.
+	overTCP remote.Listener
+	gate    http.Handler
 	// pair is nil for a lone target. With it, state is the machine's own directory.
 	pair    *pair.Machine
 	pairIDs atomic.Pointer[targetIDs]

@@ -73,7 +73,11 @@ func (d *Daemon) inheritEndpoints(was, cfg *config.Config, socket, scrapes *os.F
 	if err != nil {
 		return err
 	}
-	d.socket = &endpoint{listener: listener, maxAnswers: httpserve.MaxConnections, log: d.log}
+	d.socket = &endpoint{listener: listener}
+	// The API's listener is not passed on. It is bound again once the predecessor has closed it.
+	if err := d.overTCP.Prepare(cfg, was.API.Listen); err != nil {
+		return err
+	}
 	if cfg.Metrics == "" || cfg.Metrics != was.Metrics {
 		d.metrics, err = d.bindMetrics(cfg)
 		return err
@@ -90,7 +94,10 @@ func (d *Daemon) bindEndpoints(cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
-	d.socket = &endpoint{listener: listener, maxAnswers: httpserve.MaxConnections, log: d.log}
+	d.socket = &endpoint{listener: listener}
+	if err := d.overTCP.Prepare(cfg, ""); err != nil {
+		return err
+	}
 	d.metrics, err = d.bindMetrics(cfg)
 	return err
 }

@@ -106,14 +106,22 @@ func (d *Daemon) tryListeners(cfg *config.Config) error {
 		return err
 	}
 	metrics.close()
+	if err := d.overTCP.Prepare(cfg, d.Config().API.Listen); err != nil {
+		return err
+	}
+	d.overTCP.Discard()
 	return d.fabric.CheckListen(listenConfig(&cfg.Target))
 }
 
-// switchListeners listens where cfg says, for hosts and for scrapes, or changes nothing.
+// switchListeners listens where cfg says, for hosts, scrapes and the API, or changes nothing.
 func (d *Daemon) switchListeners(cfg *config.Config) error {
 	if d.isStopping() {
 		return errStopping
 	}
+	if err := d.overTCP.Prepare(cfg, d.Config().API.Listen); err != nil {
+		return err
+	}
+	defer d.overTCP.Discard()
 	metrics, err := d.bindMetrics(cfg)
 	if err != nil {
 		return err
@@ -123,6 +131,7 @@ func (d *Daemon) switchListeners(cfg *config.Config) error {
 		return err
 	}
 	d.switchMetrics(cfg, metrics)
+	d.overTCP.Commit(d.gate, d.log)
 	return nil
 }
 

@@ -152,7 +152,7 @@ func (d *Daemon) openDoors(cfg *config.Config) {
 	if d.pair != nil {
 		d.pair.Start()
 	}
-	d.socket.serve(admin.WithProfiles(admin.Handler(d), func() bool { return d.Config().Pprof }))
+	d.serveAPI()
 	d.metrics.serve(metrics.Handler(d.Status))
 	go d.watchState()
 	go d.space.Run()

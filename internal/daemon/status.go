@@ -103,6 +103,7 @@ func (d *Daemon) problems(status *admin.Status, channels []srp.ChannelStatus) []
 	}
 	problems = append(problems, spaceProblems(status.Space)...)
 	problems = append(problems, d.closing.problems()...)
+	problems = append(problems, d.overTCP.Problems()...)
 	problems = append(problems, d.managed.Problems()...)
 	for _, clash := range d.ledger.Withheld(listOf(channels, func(c srp.ChannelStatus) srp.Peer { return c.Peer })) {
 		problems = append(problems, clash.Withheld())

@@ -42,6 +42,7 @@ func (d *Daemon) stopWith(timeout time.Duration, begun func()) (err error) {
 func (d *Daemon) stop(ctx context.Context, timeout time.Duration) error {
 	patience := min(stopPatience, timeout/4)
 	operations := d.managed.Stop()
+	d.overTCP.Close()
 	if !d.replaced.Load() {
 		d.socket.close()
 		d.logDropped()

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/text"
 )
 
@@ -29,7 +30,7 @@ func readCertificate(cfg *config.Config) (*tls.Certificate, error) {
 		if len(cfg.Files) > 0 {
 			problem.Pos.File = cfg.Files[0]
 		}
-		return &config.Error{Problems: []config.Problem{problem}}
+		return &admin.RejectedError{Err: &config.Error{Problems: []config.Problem{problem}}}
 	}
 	chain, err := readPEM(cfg.API.Certificate, false)
 	if err != nil {

@@ -52,10 +52,12 @@ func bind(address string) (net.Listener, error) {
 	return socket, nil
 }
 
-func samePort(a, b string) bool {
-	_, portA, errA := net.SplitHostPort(a)
-	_, portB, errB := net.SplitHostPort(b)
-	return errA == nil && errB == nil && portA == portB
+// overlap reports whether a listener at one address keeps another from the other.
+func overlap(one, other string) bool {
+	a, errA := net.ResolveTCPAddr("tcp", one)
+	b, errB := net.ResolveTCPAddr("tcp", other)
+	everywhere := func(ip net.IP) bool { return ip == nil || ip.IsUnspecified() }
+	return errA == nil && errB == nil && a.Port == b.Port && (everywhere(a.IP) || everywhere(b.IP) || a.IP.Equal(b.IP))
 }
 
 // Prepare reads the certificate, and binds a new address. held is the address that srptd has now, in this
@@ -68,7 +70,7 @@ func (l *Listener) Prepare(cfg *config.Config, held string) error {
 	next := &plan{address: cfg.API.Listen, certificate: certificate}
 	if next.address != "" && next.address != held {
 		next.socket, err = bind(next.address)
-		if inOwnWay := errors.Is(err, syscall.EADDRINUSE) && samePort(next.address, held); err != nil && !inOwnWay {
+		if inOwnWay := errors.Is(err, syscall.EADDRINUSE) && overlap(next.address, held); err != nil && !inOwnWay {
 			return err
 		}
 	}
@@ -78,7 +80,7 @@ func (l *Listener) Prepare(cfg *config.Config, held string) error {
 	return nil
 }
 
-// Discard takes Prepare back.
+// Discard takes Prepare back. After Commit it does nothing.
 func (l *Listener) Discard() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
