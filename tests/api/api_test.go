@@ -19,7 +19,7 @@ var update = flag.Bool("update", false, "add new names to "+golden+"; nothing is
 
 func TestPromisesAreKept(t *testing.T) {
 	tree := loadTree(t, ".", "", "./cmd/srptd")
-	now := slices.Concat(commands(t), tree.exitCodes(), tree.configKeys(), tree.jsonFields(), tree.adminAPI(), metricNames(t))
+	now := slices.Concat(commands(t), tree.exitCodes(), tree.configKeys(), tree.jsonFields(), tree.adminAPI(), restAPI(t), metricNames(t))
 	text, err := os.ReadFile(golden)
 	must(t, err)
 	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })

@@ -37,7 +37,9 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{T: t, path: t.TempDir(), served: func(api.Caller) {}}
+	path, err := os.MkdirTemp("/dev/shm", "srptd") //nolint:usetesting // On a disk, the syncs would take most of the time.
+	r := &rig{T: t, path: path, served: func(api.Caller) {}}
+	r.must(err)
 	log, logged := logtest.NewNullLogger()
 	service := &fakeapi.Service{Answer: func(method string) any {
 		if method == "Pools" {
@@ -48,7 +50,7 @@ func newRig(t *testing.T) *rig {
 	r.Keeper, r.logged = NewKeeper(func() (*state.Dir, error) { return r.open, nil }, service, log), logged
 	r.gate = Gate(r.Keeper, func(_ http.ResponseWriter, _ *http.Request, by api.Caller) { r.served(by) }, log)
 	r.reopen()
-	t.Cleanup(func() { r.must(r.open.Close()) })
+	t.Cleanup(func() { r.must(errors.Join(r.open.Close(), os.RemoveAll(path))) })
 	return r
 }
 
