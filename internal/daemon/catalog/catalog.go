@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/daemon/pool"
 	"github.com/srptd/srptd/internal/daemon/state"
 )
 
@@ -36,6 +37,7 @@ type Catalog struct {
 	disks map[string]Disk
 	hosts map[string]Host
 	slots map[state.EntryName]Slot
+	moves map[pool.ID]Move
 	// The rest is made from the records and the files.
 	paths  map[string]string       // the disk of each store
 	allows map[config.Allow]string // the host of each entry
@@ -58,13 +60,13 @@ func Load(dir *state.Dir, files *config.Config) (*Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Catalog{dir: dir, disks: map[string]Disk{}, hosts: map[string]Host{}, slots: map[state.EntryName]Slot{}}
+	c := &Catalog{dir: dir, disks: map[string]Disk{}, hosts: map[string]Host{}, slots: map[state.EntryName]Slot{}, moves: map[pool.ID]Move{}}
 	return c.finish(names, files)
 }
 
 // Under returns the catalog under other files, and reads damaged records again. Once the result is in use, c must not be changed.
 func (c *Catalog) Under(files *config.Config) (*Catalog, error) {
-	next := &Catalog{dir: c.dir, disks: maps.Clone(c.disks), hosts: maps.Clone(c.hosts), slots: maps.Clone(c.slots)}
+	next := &Catalog{dir: c.dir, disks: maps.Clone(c.disks), hosts: maps.Clone(c.hosts), slots: maps.Clone(c.slots), moves: maps.Clone(c.moves)}
 	return next.finish(slices.Collect(maps.Keys(c.damaged)), files)
 }
 
@@ -98,6 +100,8 @@ func (c *Catalog) read(name state.EntryName) (err error) {
 		if found, err = c.dir.ReadEntry(name, &h); found && name == hostFile(h.Name) {
 			c.hosts[h.Name] = h
 		}
+	case strings.HasPrefix(string(name), movePrefix):
+		err = c.readMove(name)
 	case strings.HasPrefix(string(name), slotPrefix):
 		var s Slot
 		if found, err = c.dir.ReadEntry(name, &s); found && name == slotFile(s.Host, s.LUN) {

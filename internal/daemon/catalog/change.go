@@ -40,6 +40,9 @@ func (c *Catalog) CheckPath(disk, path string) error {
 	if other := c.paths[storeOf(path)]; other != "" && other != disk {
 		return api.Conflict.Errorf("%q is the store of disk %s; a store can be only one disk, which several hosts may share", path, other)
 	}
+	if m, taken := c.moverTo(path); taken && m.Disk != disk {
+		return api.Conflict.Errorf("%q is the destination of a move of disk %s; a store can be only one disk", path, m.Disk)
+	}
 	return nil
 }
 

@@ -32,6 +32,7 @@ func (c *Catalog) join(files *config.Config) error {
 	}
 	j := &joiner{Catalog: c}
 	j.joinDisks()
+	j.joinMoves()
 	j.joinHosts()
 	j.joinMaps()
 	if len(j.problems) > 0 {

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,11 +65,11 @@ func (m *Move) open(r Request) (blank bool, err error) {
 	if err == nil {
 		err = m.patiently(func() error { return m.openStore(r) })
 	}
+	if dest.store != nil && m.request.Opened != nil {
+		err = cmp.Or(err, m.request.Opened(dest.origin, missing))
+	}
 	if err == nil && !peeks {
 		err = m.checkBlank(dest.store)
-	}
-	if err == nil && m.request.Opened != nil {
-		err = m.request.Opened(dest.origin, missing)
 	}
 	if err == nil {
 		err = m.patiently(m.extend)

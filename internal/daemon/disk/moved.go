@@ -49,6 +49,6 @@ func (d *Disk) EditDue() string {
 	if d.env.Pair != nil {
 		where += ", on both machines,"
 	}
-	return fmt.Sprintf("it has moved, and is served from its new place; in the [[disk]] table at %s set path = %q and run `srptd reload`; "+
+	return fmt.Sprintf("it is served from the place that it has moved to; in the [[disk]] table at %s set path = %q and run `srptd reload`; "+
 		"the old copy, %q, is out of date, and is yours to delete", where, moved.To, moved.From)
 }

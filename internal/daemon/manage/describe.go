@@ -90,6 +90,7 @@ func (m *Manager) describeServed(by api.Caller, c *catalog.Catalog, info *api.Di
 		status := k.Status()
 		info.State, info.Problem, info.WWID = string(status.State), status.Problem, wwidOf(k)
 		info.Size, info.BlockSize = cmp.Or(status.Size, info.Size), status.BlockSize
+		info.Path, info.Move = status.Path, m.describeMove(by, k)
 	}
 }
 

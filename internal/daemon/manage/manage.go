@@ -90,6 +90,8 @@ type Manager struct {
 	busy  map[string]*holder
 	// unsettled has, by disk, why its unfinished operation could not be ended at the last try.
 	unsettled map[string]error
+
+	journeys journeys
 }
 
 var _ api.Service = (*Manager)(nil)

@@ -19,6 +19,12 @@ func (m *Manager) settle(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	if err := m.decideMoves(ctx, c, name); err != nil {
+		return coded(err)
+	}
+	if c, err = m.target.Catalog(); err != nil {
+		return err
+	}
 	d, _ := c.Disk(name)
 	switch d.Intent.Kind {
 	case catalog.Idle:
@@ -52,6 +58,7 @@ func (m *Manager) tend(t *term) {
 					go m.tendDisk(op, d)
 				}
 			}
+			m.tendMoves(t, c)
 		}
 		select {
 		case <-time.After(tendPause):
@@ -104,5 +111,5 @@ func (m *Manager) Problems() (problems []string) {
 			problems = append(problems, unsettled[name].Error())
 		}
 	}
-	return append(problems, c.Problems()...)
+	return slices.Concat(problems, m.moveProblems(c), c.Problems())
 }

@@ -52,6 +52,21 @@ func (d *Dir) SettleMove(key Key) (Disk, error) {
 	})
 }
 
+// Confirm returns a disk's record once that is sure to outlast a crash, also if its last write has failed halfway.
+// It is zero if there is none.
+func (d *Dir) Confirm(key Key) (disk Disk, err error) {
+	err = d.with(key.fileName(kindDisk), kindDisk, func(f file) error {
+		var r diskRecord
+		if _, err := f.load(&r); err != nil {
+			return err
+		}
+		c, _ := d.claimOf(key)
+		disk = r.disk(c.pins)
+		return f.syncEntry()
+	})
+	return disk, err
+}
+
 // Same reports whether two descriptions are of one store.
 func (s Store) Same(other Store) bool {
 	a, b := s.saved(), other.saved()
