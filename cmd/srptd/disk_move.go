@@ -36,6 +36,8 @@ func newDiskMoveCommand(daemon connector) *cobra.Command {
 	flags.StringVar(&request.Pool, "pool", "", "move it to this `POOL`")
 	flags.StringVar(&request.Path, "path", "", "move it to this `PATH`")
 	flags.Var(sizeValue{&request.Rate, "/s"}, "rate", "copy at most this `SIZE` a second, like 200MiB/s")
+	flags.BoolVar(&request.Overwrite, "overwrite", false, "destroy the data that is at the path")
+	flags.BoolVar(&request.Grow, "grow", false, "let the disk grow, if the destination is larger")
 	detach := flags.Bool("detach", false, "start the move, and do not wait")
 	cancel := flags.Bool("cancel", false, "give up the move that runs; the disk stays where it was")
 	show := func(s *screen, answer moveAnswer) { s.outcome(answer.Outcome) }

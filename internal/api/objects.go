@@ -87,6 +87,10 @@ type MoveDisk struct {
 	Path string `json:"path,omitempty"`
 	// Rate bounds the copying, in bytes a second. Zero is no limit.
 	Rate int64 `json:"rate_bytes,omitempty"`
+	// Overwrite destroys what a Path holds. Without it, the store must be missing or hold only zeros.
+	Overwrite bool `json:"overwrite,omitempty"`
+	// Grow accepts a destination that is larger than the disk, which then has that size.
+	Grow bool `json:"grow,omitempty"`
 }
 
 // MoveState says how far a move is.

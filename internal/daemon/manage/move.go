@@ -105,7 +105,7 @@ func (m *Manager) beginMove(op *operation, by api.Caller, record catalog.Move, r
 	}
 	d, _ := c.Disk(name)
 	record.DiskID, record.From = k.Label().ID, catalog.Copy{Volume: d.Volume, Path: k.Status().Path}
-	if there, err := arrived(c, record); there || err != nil {
+	if there, err := m.arrived(op.ctx, c, record); there || err != nil {
 		return nil, err
 	}
 	if len(info.Snapshots) > 0 {
@@ -135,18 +135,26 @@ func (m *Manager) beginMove(op *operation, by api.Caller, record catalog.Move, r
 }
 
 // arrived reports whether a move's disk is at its destination. It refuses a path that is a pool's.
-func arrived(c *catalog.Catalog, record catalog.Move) (bool, error) {
-	if v := record.To.Volume; v.ID != "" {
-		_, inPool := volumeAt(c, record.From.Path, v.Pool)
-		return record.From.Volume.Pool == v.Pool || record.From.Volume.ID == "" && inPool && c.FileDisk(record.Disk) != nil, nil
+func (m *Manager) arrived(ctx context.Context, c *catalog.Catalog, record catalog.Move) (bool, error) {
+	to := record.To
+	if to.Volume.ID == "" {
+		there := filepath.Clean(to.Path) == filepath.Clean(record.From.Path)
+		if volumes := volumesAt(c, to.Path); len(volumes) > 0 && !there {
+			return false, api.Conflict.Errorf("%q belongs to pool %[2]s; to move a disk there, use --pool %[2]s", to.Path, volumes[0].Pool)
+		}
+		return there, nil
 	}
-	if filepath.Clean(record.To.Path) == filepath.Clean(record.From.Path) {
-		return true, nil
+	for _, v := range volumesAt(c, record.From.Path) {
+		if v.Pool == to.Volume.Pool && c.FileDisk(record.Disk) != nil {
+			p, err := m.poolAt(v.Place)
+			if err != nil {
+				return false, err
+			}
+			_, found, err := p.findVolume(ctx, v.ID)
+			return found, coded(err)
+		}
 	}
-	if v, inPool := volumeAt(c, record.To.Path, ""); inPool {
-		return false, api.Conflict.Errorf("%q belongs to pool %[2]s; to move a disk there, use --pool %[2]s", record.To.Path, v.Pool)
-	}
-	return false, nil
+	return record.From.Volume.Pool == to.Volume.Pool, nil
 }
 
 // prepareMove records a move and makes its volume, or leaves nothing.

@@ -168,14 +168,22 @@ func (m *Manager) tendMoves(t *term, c *catalog.Catalog) {
 
 // activateLodger has a pool bring back the device of a disk from a file that has moved there.
 func (m *Manager) activateLodger(c *catalog.Catalog, name, path string) {
-	volume, inPool := volumeAt(c, path, "")
-	d := catalog.Disk{Name: name, Volume: volume, Path: path}
-	if !inPool || !needsActivation(&d) {
+	volumes := volumesAt(c, path)
+	if len(volumes) == 0 {
 		return
 	}
-	if op, _, _, _ := m.tryTake(activity{doing: "being put in order"}, []string{name}); op != nil {
-		go m.tendDisk(op, d)
+	op, _, _, _ := m.tryTake(activity{doing: "being put in order"}, []string{name})
+	if op == nil {
+		return
 	}
+	go func() {
+		defer op.end()
+		for _, volume := range volumes {
+			if d := (catalog.Disk{Name: name, Volume: volume, Path: path}); needsActivation(&d) {
+				m.activate(op.ctx, d)
+			}
+		}
+	}()
 }
 
 // volumePrefix returns how the paths of a pool's volumes start. Their IDs follow.
@@ -190,14 +198,13 @@ func volumePrefix(place string) string {
 	return place + "/srptd."
 }
 
-// volumeAt returns the volume that a path seems to lead into, in the pool with that name or else in any.
-func volumeAt(c *catalog.Catalog, path, poolName string) (catalog.Volume, bool) {
+// volumesAt returns the volumes that a path may lead into. The thin pools of one volume group name theirs alike.
+func volumesAt(c *catalog.Catalog, path string) (volumes []catalog.Volume) {
 	for _, table := range c.Files().Pools {
-		rest, inPool := strings.CutPrefix(filepath.Clean(path), volumePrefix(table.Path))
-		if inPool && (poolName == "" || poolName == table.Name) {
+		if rest, inPool := strings.CutPrefix(filepath.Clean(path), volumePrefix(table.Path)); inPool {
 			id, _, _ := strings.Cut(rest, "/")
-			return catalog.Volume{Pool: table.Name, Place: table.Path, ID: pool.ID(id)}, true
+			volumes = append(volumes, catalog.Volume{Pool: table.Name, Place: table.Path, ID: pool.ID(id)})
 		}
 	}
-	return catalog.Volume{}, false
+	return volumes
 }
