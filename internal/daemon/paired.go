@@ -206,6 +206,7 @@ func (d paired) CloseDisks() error {
 	// Hosts may log in until the end. What is not saved there, this machine's own ledger has.
 	_ = d.ledger.Unshare()
 	d.current.Store(&generation{cfg: g.files()})
+	d.space.LetGo()
 	d.diskEnv.Dir = nil
 	return errors.Join(failures...)
 }

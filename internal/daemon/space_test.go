@@ -1,9 +1,13 @@
 package daemon_test
 
 import (
+	"fmt"
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/testing/scsitest"
 )
 
@@ -58,4 +62,51 @@ func TestOnlyTheActiveMachineMeasuresSpace(t *testing.T) {
 		}
 		active.switchTo(standby)
 	}
+}
+
+// The pool is as full as the machine's disk, so the test moves the threshold past it.
+func TestAPoolPastItsThresholdWarnsItsHosts(t *testing.T) {
+	const off = "space_threshold = 'off'\n" + poolTable
+	r := newRig(t, off)
+	r.must(os.Mkdir(r.path("pool"), 0o700))
+	r.start()
+	pools := func(by api.Caller) api.Pool {
+		r.Helper()
+		list, err := r.api().Pools(r.ctx, by)
+		r.must(err)
+		return list[0]
+	}
+	before := pools(operator)
+	if before.Allocated*100 < before.Size*11 {
+		t.Skip("the machine's disk is below the lowest threshold")
+	}
+	r.create("a")
+	r.must(errOf(r.api().CreateDisk(r.ctx, operator, api.CreateDisk{Name: "huge", Pool: "p", Size: (before.Size/mib + 1) * mib})))
+	r.createHost("h1", 11)
+	r.mapDisk("a", "h1")
+	h := r.login(11)
+	if p := pools(operator); p.Promised <= before.Size || p.Disks != 2 || p.Kind != "directory" || p.Low || p.Problem != "" {
+		t.Errorf("just after two disks were made: %+v", p)
+	}
+	if places := r.status().Space; len(places) != 1 || places[0].Name != "p" || places[0].Disks != 2 {
+		t.Errorf("%+v", places)
+	}
+
+	r.mustReload("space_threshold = 10\n" + poolTable)
+	h.expect(0, "6/3807 good")
+	r.mentions(r.problems(), "pool p: it is", "promised to disks", "delete snapshots")
+	if p := pools(operator); !p.Low || !strings.Contains(r.problems(), "pool p") || strings.Count(r.reasons(), "promised to disks") != 1 {
+		t.Errorf("%+v, with the log %q", p, r.reasons())
+	}
+	h.expect(0, "good")
+	r.mustReload(off)
+	r.equal("the problems", r.problems(), "")
+
+	r.must(os.Rename(r.path("pool"), r.path("away")))
+	r.mentions(pools(operator).Problem, "cannot be measured", "s old", r.dir)
+	if p := pools(api.Caller{Name: "token t", Grant: &api.Grant{ReadOnly: true}}); p.Problem == "" || strings.Contains(fmt.Sprint(p), r.dir) {
+		t.Errorf("a token is told %+v", p)
+	}
+	r.must(os.Rename(r.path("away"), r.path("pool")))
+	r.equal("the problem", pools(operator).Problem, "")
 }

@@ -123,7 +123,7 @@ func (b channelBook) SetChannels(peer srp.Peer, count int) { b.ledger.SetChannel
 func (d *Daemon) setDiskEnv() {
 	d.diskEnv = disk.Env{
 		Dir: d.state, Server: d.server, Log: d.log,
-		NewProvider: d.newProvider, Wrap: d.opts.Wrap, Relabeled: d.relabeled, GiveUp: d.giveUp,
+		NewProvider: d.newProvider, Wrap: d.opts.Wrap, Relabeled: d.relabeled, GiveUp: d.giveUp, InPool: d.inPool,
 	}
 }
 

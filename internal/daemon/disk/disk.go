@@ -36,6 +36,8 @@ type Env struct {
 	Relabeled func(*Disk)
 	// GiveUp is called before a disk takes a new ID. It refuses if a host may still hold the old one, unless forced.
 	GiveUp func(id state.DiskID, force bool) error
+	// InPool, if set, reports whether a path leads to a pool's volume. It must not block.
+	InPool func(path string) bool
 	// Pair is nil for a lone target.
 	Pair Pair
 }

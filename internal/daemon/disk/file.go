@@ -32,3 +32,11 @@ func (d *Disk) openFile() FileID {
 	}
 	return FileID{}
 }
+
+// hasKnownSpace reports whether the open store takes its blocks from a place that srptd measures.
+func (d *Disk) hasKnownSpace() bool {
+	return d.openFile() != FileID{} || d.env.InPool != nil && d.env.InPool(d.openedAs.Path)
+}
+
+// Path returns where the disk is served from, or is to be.
+func (d *Disk) Path() string { return d.wanted().Path }

@@ -56,7 +56,7 @@ func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 		AlwaysWriteback:  d.record.AlwaysWriteback,
 		OnCacheHidden:    d.noteCacheHidden,
 		Thick:            !entry.Thin,
-		Thresholds:       store != nil && d.openFile() != FileID{},
+		Thresholds:       store != nil && d.hasKnownSpace(),
 		KeepReservations: entry.KeepReservations,
 		OnError:          d.noteFailure,
 		OnRecovery:       d.failures.noteRecovery,

@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon/catalog"
 	"github.com/srptd/srptd/internal/daemon/disk"
@@ -32,6 +33,8 @@ type Target interface {
 	History(host string) History
 	// Logins returns the add_target lines.
 	Logins() []string
+	// Space measures the pools anew, and waits briefly for them.
+	Space(ctx context.Context) []admin.Space
 
 	// BeginChange waits for the sole right to change the catalog and the configuration, which the
 	// methods below need. EndChange gives it back.

@@ -2,47 +2,85 @@ package manage
 
 import (
 	"context"
-	"sync"
+	"fmt"
+	"time"
 
+	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon/catalog"
+	"github.com/srptd/srptd/internal/daemon/pool"
 )
 
-// Pools implements api.Service.
+// Pools implements api.Service. A pool that is not quick to answer has its last figures.
 func (m *Manager) Pools(ctx context.Context, by api.Caller) ([]api.Pool, error) {
 	c, err := m.target.Catalog()
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, storeWait)
-	defer cancel()
-	pools := []api.Pool{}
-	for _, table := range c.Files().Pools {
-		if mayUsePool(by, table.Name) {
-			pools = append(pools, api.Pool{Name: table.Name, Path: table.Path})
+	asked, figures := time.Now(), map[string]admin.Space{}
+	for _, s := range m.target.Space(ctx) {
+		if s.Kind != admin.SpaceOfFiles {
+			figures[s.Name] = s
 		}
 	}
-	var all sync.WaitGroup
-	for i := range pools {
-		all.Go(func() { m.describePool(ctx, by, c, &pools[i]) })
+	waited, disks := time.Since(asked), map[string]int{}
+	for _, d := range c.Disks(func(d *catalog.Disk) bool { return maySeeDisk(by, d) }) {
+		disks[d.Volume.Pool]++
 	}
-	all.Wait()
+	pools := []api.Pool{}
+	for _, table := range c.Files().Pools {
+		if !mayUsePool(by, table.Name) {
+			continue
+		}
+		s := figures[table.Name]
+		info := api.Pool{
+			Name: table.Name, Kind: s.Kind, Disks: disks[table.Name], Low: s.Low, Problem: poolProblem(by, s, waited),
+			Size: s.Size, Allocated: s.Allocated, Free: s.Free, Promised: s.Promised,
+		}
+		if by.Grant == nil {
+			info.Path = table.Path
+		}
+		pools = append(pools, info)
+	}
 	return pools, nil
 }
 
-func (m *Manager) describePool(ctx context.Context, by api.Caller, c *catalog.Catalog, info *api.Pool) {
-	info.Disks = len(c.Disks(func(d *catalog.Disk) bool { return d.Volume.Pool == info.Name && maySeeDisk(by, d) }))
-	p, err := m.poolAt(info.Path)
-	if by.Grant != nil {
-		info.Path = ""
+// poolProblem gives a token none of the pool's own words, which have its path.
+func poolProblem(by api.Caller, s admin.Space, waited time.Duration) string {
+	age := time.Duration(float64(s.Age) * float64(time.Second))
+	switch {
+	case s.Problem != "" && by.Grant == nil:
+		return s.Problem
+	case !s.Measured:
+		return "it has given no figures yet"
+	case age > waited:
+		return fmt.Sprintf("it has not answered in time, so its figures are %s old", age.Round(time.Second))
+	case s.Low:
+		return "it is low on space"
 	}
-	if err != nil {
-		info.Problem = err.Error()
-		return
-	}
-	space, err := p.Space(ctx)
-	if err != nil {
-		info.Problem = err.Error()
-	}
-	info.Kind, info.Size, info.Allocated, info.Free, info.Promised = string(p.kind), space.Size, space.Allocated, space.Free, space.Promised
+	return ""
 }
+
+// MeasurePool says how full the pool at a place is. It may take as long as ctx allows.
+func (m *Manager) MeasurePool(ctx context.Context, place string) (pool.Space, error) {
+	p, err := m.poolAt(place)
+	if err != nil {
+		return pool.Space{}, err
+	}
+	return p.Space(ctx)
+}
+
+// PoolOf returns the pool that a disk at a path takes its blocks from, or "". That includes a disk from a file
+// that has moved into a pool, unless its path fits several.
+func PoolOf(c *catalog.Catalog, disk, path string) string {
+	if d, managed := c.Disk(disk); managed && d.Path == path {
+		return d.Volume.Pool
+	}
+	if volumes := volumesAt(c, path); len(volumes) == 1 {
+		return volumes[0].Pool
+	}
+	return ""
+}
+
+// InSomePool reports whether a path leads to a volume of a pool.
+func InSomePool(c *catalog.Catalog, path string) bool { return len(volumesAt(c, path)) > 0 }

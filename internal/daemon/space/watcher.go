@@ -24,11 +24,11 @@ const (
 	leastPatience, mostPatience = 15 * time.Second, time.Minute
 	// lookLimit gives a look up, where that can be done.
 	lookLimit = 5 * time.Minute
-	// freshWait is how long Refresh waits.
+	// freshWait is how long Refresh and LetGo wait.
 	freshWait = 2 * time.Second
 )
 
-// Watcher has the last figures of every place. Its methods may be called from any goroutine, and only Refresh waits.
+// Watcher has the last figures of every place. Its methods may be called from any goroutine, and only Refresh and LetGo wait.
 type Watcher struct {
 	ctx  context.Context
 	log  logrus.FieldLogger
@@ -42,6 +42,8 @@ type Watcher struct {
 	places    []*watched
 	// homes has the place of each unit.
 	homes map[*scsi.Disk]*watched
+	// looks has a channel for each look in progress, also at a place that has left the plan. It is closed at its end.
+	looks map[*watched]chan struct{}
 }
 
 // watched is a place with what is known of it. Watcher.mu guards it.
@@ -67,7 +69,7 @@ type watched struct {
 
 // New returns a watcher that looks at nothing until Follow or Run, nor after ctx has ended. plan must not block.
 func New(ctx context.Context, log logrus.FieldLogger, plan func() Plan) *Watcher {
-	return &Watcher{ctx: ctx, log: log, plan: plan}
+	return &Watcher{ctx: ctx, log: log, plan: plan, looks: map[*watched]chan struct{}{}}
 }
 
 // Run follows the plan until the watcher's context ends.
@@ -148,6 +150,24 @@ func (w *Watcher) Refresh(ctx context.Context) {
 		w.startLook(p)
 	}
 	w.mu.Unlock()
+	awaitBriefly(ctx, looks)
+}
+
+// LetGo follows the plan, and waits briefly for the looks at places that have left it, so that those can be unmounted.
+func (w *Watcher) LetGo() {
+	w.Follow()
+	var looks []chan struct{}
+	w.mu.Lock()
+	for p, ended := range w.looks {
+		if p.dropped {
+			looks = append(looks, ended)
+		}
+	}
+	w.mu.Unlock()
+	awaitBriefly(w.ctx, looks)
+}
+
+func awaitBriefly(ctx context.Context, looks []chan struct{}) {
 	ctx, cancel := context.WithTimeout(ctx, freshWait)
 	defer cancel()
 	for _, ended := range looks {
@@ -163,19 +183,18 @@ func (w *Watcher) startLook(p *watched) {
 	if !p.looking.IsZero() || w.ctx.Err() != nil {
 		return
 	}
-	measure, ended := p.Measure, p.next
-	p.looking, p.next = time.Now(), nil
+	measure, ended := p.Measure, cmp.Or(p.next, make(chan struct{}))
+	p.looking, p.next, w.looks[p] = time.Now(), nil, ended
 	go func() {
 		ctx, cancel := context.WithTimeout(w.ctx, lookLimit)
 		defer cancel()
 		figures, err := measure(ctx)
 		w.mu.Lock()
 		defer w.mu.Unlock()
+		delete(w.looks, p)
+		close(ended)
 		if !p.dropped && w.ctx.Err() == nil {
 			w.endLook(p, &figures, err)
-		}
-		if ended != nil {
-			close(ended)
 		}
 	}()
 }

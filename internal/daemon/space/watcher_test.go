@@ -251,6 +251,11 @@ func TestAPoolThatHasLeftIsForgotten(t *testing.T) {
 		p.set(func() { p.delay, p.err = time.Second, errors.New("gone") })
 		r.after(aRound)
 		r.replan(func(p *space.Plan) { p.Places = nil })
+		began := time.Now()
+		r.LetGo()
+		if waited := time.Since(began); waited != time.Second {
+			r.Errorf("waited %s for the last look", waited)
+		}
 		time.Sleep(time.Minute)
 		if len(r.Status()) != 0 || p.looks != 2 {
 			r.Errorf("after %d looks: %+v", p.looks, r.Status())
