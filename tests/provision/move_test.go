@@ -1,0 +1,98 @@
+//go:build guest
+
+package provision
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/srptd/srptd/tests/lab"
+)
+
+// These time a host's waits, so run them with the guest's clock counting instructions.
+
+func TestMoveBetweenDirectoryAndLVM(t *testing.T) { tour(t, xfsPool(t), lvmPool(t)) }
+
+func TestMoveBetweenZFSAndOthers(t *testing.T) { tour(t, zfsPool(t), xfsPool(t), lvmPool(t)) }
+
+// The disk has 16 MiB for fio, then some that the test writes and remembers, and then a hole.
+const (
+	modelStart, modelSize = 16 * lab.MiB, 2 * lab.MiB
+	longestMovePause      = time.Second
+)
+
+// traveler is a disk that a host uses and has reserved.
+type traveler struct {
+	*target
+	disk   lab.Disk
+	model  []byte
+	random *rand.ChaCha8
+}
+
+// tour moves a disk from the first pool to each of the others and back.
+func tour(t *testing.T, home place, others ...place) {
+	s := &traveler{target: serve(t, append(others, home)...), model: make([]byte, modelSize), random: rand.NewChaCha8([32]byte{})}
+	s.run(t, "disk create d --size 32MiB --pool "+home.name)
+	s.disk = s.attach(t, "d")
+	_, _ = s.random.Read(s.model) // It never fails.
+	lab.Must(t, s.disk.WriteAt(s.model, modelStart))
+	lab.Run(t, "sg_persist", "-n", "--out", "--register", "--param-sark=0xabc", s.disk.Generic)
+	lab.Run(t, "sg_persist", "-n", "--out", "--reserve", "--param-rk=0xabc", "--prout-type=1", s.disk.Generic)
+	identity := lab.Run(t, "sg_vpd", "--page=di_lu", s.disk.Generic)
+
+	for _, other := range others {
+		s.move(t, home, other)
+		s.move(t, other, home)
+	}
+	if now := lab.Run(t, "sg_vpd", "--page=di_lu", s.disk.Generic); now != identity {
+		t.Errorf("the disk was\n%s\nand is now\n%s", identity, now)
+	}
+	s.detach(t, "d", s.disk)
+	s.run(t, "disk delete d")
+}
+
+// move runs the command under fio, and under writes that are all checked afterwards.
+func (s *traveler) move(t *testing.T, from, to place) {
+	t.Helper()
+	fio := lab.StartFio(t, slices.Concat(lab.VerifyFlags, []string{
+		lab.TimeEachIO, "--name=load", "--filename=" + s.disk.Block, "--size=16m", "--bssplit=4k/80:64k/20", "--iodepth=8",
+		"--verify_backlog=64", "--time_based", "--runtime=1h",
+	})...)
+	before := s.disk.Completed(t)
+	lab.Eventually(t, "fio to write", func() bool { return s.disk.Completed(t) > before+64 })
+
+	command := lab.Start(t, nil, "srptd", "disk", "move", "d", "--pool", to.name, "--socket", s.Socket)
+	var pause time.Duration
+	for last := time.Now(); command.Running(); last = time.Now() {
+		offset := int(s.random.Uint64() % (modelSize / 4096) * 4096)
+		block := s.model[offset:][:4096]
+		_, _ = s.random.Read(block) // It never fails.
+		lab.Must(t, s.disk.WriteAt(block, modelStart+int64(offset)))
+		pause = max(pause, time.Since(last))
+	}
+	if status := command.Wait(t); status != 0 || !strings.Contains(command.Stdout(), "has moved to "+to.name) {
+		t.Fatalf("the move from %s to %s: status %d\n%s%s", from.name, to.name, status, command.Stdout(), command.Stderr())
+	}
+	before = s.disk.Completed(t)
+	lab.Eventually(t, "fio to verify what it wrote during the switch", func() bool { return s.disk.Completed(t) > before+256 })
+	job := fio.Interrupt(t)[0]
+	pause = max(pause, job.Write.Latency.Max, job.Read.Latency.Max)
+	t.Logf("from %s to %s: the longest pause was %s; fio verified %d KiB", from.name, to.name, pause.Round(time.Millisecond), job.Read.Bytes>>10)
+	if pause > longestMovePause || job.Read.Bytes == 0 {
+		t.Errorf("want some verified, and no pause over %s", longestMovePause)
+	}
+
+	got := make([]byte, 2*modelSize)
+	lab.Must(t, s.disk.ReadAt(got, modelStart))
+	if !bytes.Equal(got, append(slices.Clone(s.model), make([]byte, modelSize)...)) {
+		t.Fatalf("in %s the disk does not hold what was written", to.name)
+	}
+	lab.Contains(t, lab.Run(t, "sg_persist", "-n", "--in", "--read-reservation", s.disk.Generic), "Key=0xabc", "Write Exclusive")
+	if left, made := from.volumes(t), to.volumes(t); len(left) != 0 || len(made) != 1 {
+		t.Errorf("%s still has %v, and %s has %v", from.name, left, to.name, made)
+	}
+}
