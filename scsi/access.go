@@ -92,7 +92,7 @@ func (t *Task) lapsed(e *extent) bool {
 
 // continues reports whether a range that was valid under old means the same under s.
 func (s *diskState) continues(old *diskState) bool {
-	return s.origin == old.origin && s.shift == old.shift && s.blocks >= old.blocks
+	return s.firstStore() == old.firstStore() && s.shift == old.shift && s.blocks >= old.blocks
 }
 
 // leave undoes enter or lock, if the task did either.

@@ -125,7 +125,7 @@ func (at *attachment) raiseOwed() { at.pending.bits.Or(at.owed.Swap(0)) }
 func (s *diskState) changesSince(old *diskState) (changes []attention) {
 	hasStore, everHadStore := s.described(), old.lastStore.capacity.blocks != 0
 	// A disk that changes places with its standby finds the same reservations in another store, as does one that moves.
-	swapped := s.Store != old.Store && s.origin == old.origin
+	swapped := s.origin != nil && s.Store != old.Store
 	replaced, switches := old.shared.store != s.shared.store, s.Appearance != nil || old.Appearance != nil || swapped
 	carried := switches && s.shared.HeldAs(&old.shared.State)
 	if replaced && !carried && (len(old.shared.Registrations) != 0 || old.shared.Reserver != nil) {

@@ -93,7 +93,7 @@ type Disk struct {
 // diskState is an immutable snapshot of a disk.
 type diskState struct {
 	DiskConfig
-	// origin is the store from which Store has its bytes by Swap, or else Store. It is only compared.
+	// origin is the store from which Store has its bytes by Swap, or nil. It is only compared.
 	origin   backing.Store
 	info     backing.Info
 	lendable lend.Memory // of Store, or nil
@@ -156,8 +156,8 @@ func (c DiskConfig) Validate() error {
 
 func (s *diskState) configure(cfg DiskConfig) {
 	cfg, s.info = cfg.shown()
-	if cfg.Store != s.Store {
-		s.origin = cfg.Store
+	if s.origin != nil && cfg.Store != s.Store {
+		s.origin = nil
 	}
 	s.DiskConfig, s.lendable = cfg, lendableOf(cfg.Store)
 	s.capacity = capacityOf(cfg, s.info)
@@ -218,13 +218,21 @@ func (d *Disk) reconfigure(cfg DiskConfig, swaps bool) (old, now *diskState, err
 		s.configure(cfg)
 		s.shared = shared
 		if swaps && s.Store != nil && old.Store != nil {
-			s.origin = old.origin
+			s.origin = old.firstStore()
 		}
 		if s.KeepReservations != old.KeepReservations {
 			d.unsaved.Store(true)
 		}
 	})
 	return old, now, nil
+}
+
+// firstStore is the same for all the stores that have followed each other by Swap.
+func (s *diskState) firstStore() backing.Store {
+	if s.origin != nil {
+		return s.origin
+	}
+	return s.Store
 }
 
 // caches reports whether a write may complete before it is on stable media.

@@ -4,9 +4,11 @@ package provision
 
 import (
 	"bytes"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -18,6 +20,25 @@ import (
 func TestMoveBetweenDirectoryAndLVM(t *testing.T) { tour(t, xfsPool(t), lvmPool(t)) }
 
 func TestMoveBetweenZFSAndOthers(t *testing.T) { tour(t, zfsPool(t), xfsPool(t), lvmPool(t)) }
+
+func TestMoveLeavesAPoolItsLastRoom(t *testing.T) {
+	home, small := lvmPool(t), xfsPool(t)
+	s := serve(t, home, small)
+	s.run(t, "disk create d --size 32MiB --pool "+home.name)
+	disk := s.attach(t, "d")
+	lab.Must(t, disk.WriteAt(bytes.Repeat([]byte{1}, 16*lab.MiB), 0))
+	var fs syscall.Statfs_t
+	lab.Must(t, syscall.Statfs(small.path, &fs))
+	lab.Run(t, "fallocate", "--length", fmt.Sprint(int64(fs.Bavail)*fs.Bsize-10*lab.MiB), small.path+"/ballast")
+
+	s.refuses(t, "disk move d --rate 1MiB/s --pool "+small.name, "has not moved", "less than 2% free")
+	if left := small.volumes(t); len(left) != 0 {
+		t.Errorf("the move has left %v", left)
+	}
+	disk.Verify(t)
+	s.detach(t, "d", disk)
+	s.run(t, "disk delete d")
+}
 
 // The disk has 16 MiB for fio, then some that the test writes and remembers, and then a hole.
 const (

@@ -157,6 +157,9 @@ func (d *Disk) StartMove(request MoveRequest) (*Move, error) {
 // Cancel gives the move up, unless it has been committed.
 func (m *Move) Cancel() { m.end(ErrMoveCanceled) }
 
+// Fail is Cancel with another outcome.
+func (m *Move) Fail(cause error) { m.end(cause) }
+
 // Copying is closed if the destination has been accepted.
 func (m *Move) Copying() <-chan struct{} { return m.copying }
 

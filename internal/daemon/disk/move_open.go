@@ -79,9 +79,12 @@ func (m *Move) open(r Request) (blank bool, err error) {
 	}
 	plain := dest.store
 	dest.store, err = m.disk.wrap(dest.entry, plain)
+	if err != nil {
+		return false, err
+	}
 	// What a wrapper that changes data makes of zeros is anyone's guess.
 	blank = m.request.Fresh || missing || !m.request.Overwrite
-	return blank && backing.CopyOrigin(dest.store) == backing.CopyOrigin(plain), err
+	return blank && backing.CopyOrigin(dest.store) == backing.CopyOrigin(plain), m.checkFit(r)
 }
 
 func unusable(cause error) error { return refuse("the destination cannot be used: %w", cause) }

@@ -106,6 +106,7 @@ func TestADiskMatchesItsModelThroughMoves(t *testing.T) {
 
 func TestADestinationWhoseDiscardsLeaveRubbishStillReadsAsTheSource(t *testing.T) {
 	r := newRig(t)
+	r.write(r.conn, 0, 4096, 1)
 	r.setWrap("b", slow(time.Millisecond, backing.DiscardZeroes))
 	stop := r.load(1)
 	r.must(r.move(disk.MoveRequest{Path: r.path("b"), Rate: 16 << 20, Step: func(step string) {
@@ -210,6 +211,7 @@ func TestHostsAreAnsweredWhileTheDestinationHangsAtTheSwitch(t *testing.T) {
 
 func TestAMoveEndsUnderHostsThatOutrunItsDestination(t *testing.T) {
 	r := newRig(t)
+	r.write(r.conn, 0, 4096, 1)
 	r.setWrap("b", slow(20*time.Millisecond, 0))
 	stop := r.load(3)
 	r.must(r.move(disk.MoveRequest{Path: r.path("b"), Rate: 8 << 20}))
@@ -263,6 +265,14 @@ func TestWhatEndsAMoveLeavesTheDiskWhereItWas(t *testing.T) {
 	}
 }
 
+type largeBlocks struct{ backing.Wrapper }
+
+func (s largeBlocks) Info() backing.Info {
+	info := s.Wrapper.Info()
+	info.LogicalBlock = 4096
+	return info
+}
+
 func TestRefusalsChangeNothing(t *testing.T) {
 	r := newRig(t)
 	r.write(r.conn, 0, 8, 1)
@@ -279,6 +289,8 @@ func TestRefusalsChangeNothing(t *testing.T) {
 			t.Errorf("%v is not a refusal", err)
 		}
 	}
+	r.setWrap("4kn", func(inner backing.Store) backing.Store { return largeBlocks{backing.Wrapper{Store: inner}} })
+	r.failsWith(r.move(disk.MoveRequest{Path: r.path("4kn")}), "cannot change the block size")
 	if got, _ := os.ReadFile(r.path("precious")); !bytes.Equal(got, precious) {
 		t.Error("a file with data was changed")
 	}

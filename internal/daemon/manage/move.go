@@ -164,6 +164,9 @@ func (m *Manager) prepareMove(ctx context.Context, by api.Caller, record *catalo
 		if p, err = m.poolAt(v.Place); err == nil {
 			record.Size, err = p.roundSize(ctx, max(size, minSize))
 		}
+		if err == nil {
+			err = checkRoom(ctx, p, v.Pool)
+		}
 		if err != nil {
 			return err
 		}
@@ -227,6 +230,9 @@ func (m *Manager) follow(op *operation, by api.Caller, j *journey) {
 	defer op.end()
 	defer context.AfterFunc(op.ctx, j.move.Cancel)()
 	name := j.record.Disk
+	if j.record.To.Volume.ID != "" {
+		go m.guardRoom(op.ctx, j)
+	}
 	if j.move.Err() == nil {
 		m.changed(by, fmt.Sprintf("disk %s has moved to %s", name, j.to))
 	}

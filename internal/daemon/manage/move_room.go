@@ -1,0 +1,34 @@
+package manage
+
+import (
+	"context"
+	"time"
+
+	"github.com/srptd/srptd/internal/api"
+)
+
+// checkRoom refuses a pool that is all but full. Filling it would fail the writes of its other disks.
+func checkRoom(ctx context.Context, p *openPool, name string) error {
+	const keptPercent = 2
+	space, err := p.Space(ctx)
+	if err == nil && space.Free < space.Size/100*keptPercent {
+		return api.Full.Errorf("pool %s has less than %d%% free, which is left to the disks that are in it; make room there", name, keptPercent)
+	}
+	return coded(err)
+}
+
+// guardRoom fails a move that is about to fill its pool.
+func (m *Manager) guardRoom(ctx context.Context, j *journey) {
+	const pause = 2 * time.Second
+	volume := j.record.To.Volume
+	for p, err := m.poolAt(volume.Place); err == nil; {
+		select {
+		case <-j.move.Ended():
+			return
+		case <-time.After(pause):
+		}
+		if full := checkRoom(ctx, p, volume.Pool); hasCode(full, api.Full) {
+			j.move.Fail(full)
+		}
+	}
+}
