@@ -1,5 +1,7 @@
 //go:build guest
 
+//guest:rig afib
+
 package provision
 
 import (

@@ -239,7 +239,7 @@ func (i *image) Identity() (state.Identity, error) {
 }
 
 type imageProvider struct {
-	disk.Provider
+	*local.Path
 	rig *rig
 }
 
@@ -262,11 +262,11 @@ func (p imageProvider) asFile(r disk.Request) disk.Request {
 }
 
 func (p imageProvider) Examine(r disk.Request) (state.Store, error) {
-	return p.Provider.Examine(p.asFile(r))
+	return p.Path.Examine(p.asFile(r))
 }
 
 func (p imageProvider) Open(r disk.Request) (backing.Store, state.Store, error) {
-	store, origin, err := p.Provider.Open(p.asFile(r))
+	store, origin, err := p.Path.Open(p.asFile(r))
 	if err != nil {
 		return nil, origin, err
 	}
