@@ -68,6 +68,8 @@ type Options struct {
 	DialPeer pair.Dial
 	// Step, if set, is called before each step of a managed disk's operation that a kill could come between.
 	Step func(description string)
+	// Reflink is pool.Options.Reflink.
+	Reflink func(to, from *os.File) error
 }
 
 // Daemon is a running target. Its methods may be called from any goroutine.

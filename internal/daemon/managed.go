@@ -24,9 +24,9 @@ import (
 func (d *Daemon) Managed() api.Service { return d.managed }
 
 func (d *Daemon) newManager() *manage.Manager {
-	return manage.New(manage.Options{Target: managedTarget{d}, Log: d.log, Step: d.opts.Step, OpenPool: func(spec pool.Spec) (pool.Pool, error) {
+	return manage.New(manage.Options{Target: managedTarget{d}, Log: d.log, Step: d.opts.Step, OpenStore: d.openUnserved, OpenPool: func(spec pool.Spec) (pool.Pool, error) {
 		cluster := d.opts.Config.Target.Ceph
-		return pool.Open(spec, pool.HelperSocket, pool.Options{Step: d.opts.Step, CephConfig: cluster.Config, CephUser: cluster.User, CephKeyring: cluster.Keyring})
+		return pool.Open(spec, pool.HelperSocket, pool.Options{Step: d.opts.Step, Reflink: d.opts.Reflink, CephConfig: cluster.Config, CephUser: cluster.User, CephKeyring: cluster.Keyring})
 	}})
 }
 

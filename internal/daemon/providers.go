@@ -3,6 +3,7 @@ package daemon
 import (
 	"slices"
 
+	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/daemon/disk/ceph"
@@ -27,6 +28,14 @@ func (d *Daemon) newProvider(entry config.Disk) disk.Provider {
 	default:
 		return &local.Path{StateDir: d.opts.Config.StateDir}
 	}
+}
+
+// openUnserved opens a pool's volume for an import, with no disk on it.
+func (d *Daemon) openUnserved(entry config.Disk) (backing.Store, error) {
+	if entry.Kind == config.StoreRBD {
+		return ceph.OpenAlone(d.opts.Config.Target.Ceph, entry)
+	}
+	return backing.Open(entry.Path, backing.Options{})
 }
 
 // dropHostsOf ends the channels of the hosts that see a disk, so that they fail over.

@@ -67,6 +67,9 @@ func checkQuota(by api.Caller, c *catalog.Catalog, more int64) error {
 			for _, s := range d.Snapshots {
 				used += s.Size
 			}
+			if d.Intent.Kind == catalog.Snapshotting {
+				used += d.Intent.Snapshot.Size
+			}
 		}
 		return false
 	})

@@ -121,7 +121,7 @@ func (m *Manager) reclaim(ctx context.Context, by api.Caller, d *catalog.Disk, p
 	volume.ID = found.ID
 	d.Volume, d.Size = volume, found.Size
 	for _, s := range found.Snapshots {
-		d.Snapshots = append(d.Snapshots, catalog.Snapshot{Name: string(s.ID), InPool: s.ID, ID: string(s.ID), Size: s.Size, At: d.At})
+		d.Snapshots = append(d.Snapshots, catalog.Snapshot{Name: string(s.ID), InPool: s.ID, ID: contentsID(found.ID, s.ID), Size: s.Size, At: d.At})
 	}
 	return nil
 }

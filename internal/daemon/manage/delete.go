@@ -29,7 +29,9 @@ func (m *Manager) DeleteDisk(ctx context.Context, by api.Caller, name string, sn
 		return api.Outcome{}, api.Conflict.Errorf("disk %s has snapshots (%d); delete them first, or add --snapshots", d.Name, len(d.Snapshots))
 	}
 	d.Intent = catalog.Intent{Kind: catalog.Deleting}
-	err = m.record(op.ctx, d, func(c *catalog.Catalog) error { return c.CheckUnmapped(d.Name) })
+	err = m.record(op.ctx, d, func(c *catalog.Catalog) error {
+		return cmp.Or(c.CheckUnmapped(d.Name), m.checkUnread(d, d.Snapshots...))
+	})
 	// The data is to go, so it is no matter if the store has not closed cleanly.
 	if now, _ := m.managedDisk(by, d.Name); now.Intent.Kind != catalog.Deleting {
 		return api.Outcome{}, err

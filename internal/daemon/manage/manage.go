@@ -13,6 +13,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
+	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/api"
@@ -76,21 +77,26 @@ type Options struct {
 	Log    logrus.FieldLogger
 	// OpenPool returns the pool at a place. It must not block.
 	OpenPool func(pool.Spec) (pool.Pool, error)
+	// OpenStore opens a volume that is not served, for an import. It may block.
+	OpenStore func(config.Disk) (backing.Store, error)
 	// Step, if set, is called before each step that a kill could come between.
 	Step func(description string)
 }
 
 // Manager is an api.Service. It takes changes between Start and Stop.
 type Manager struct {
-	target   Target
-	log      logrus.FieldLogger
-	openPool func(pool.Spec) (pool.Pool, error)
-	step     func(string)
+	target    Target
+	log       logrus.FieldLogger
+	openPool  func(pool.Spec) (pool.Pool, error)
+	openStore func(config.Disk) (backing.Store, error)
+	step      func(string)
 
 	mu    sync.Mutex
 	term  *term // nil while it is stopped
 	pools map[string]*openPool
 	busy  map[string]*holder
+	// readings are the exports and clones in progress.
+	readings map[*reading]bool
 	// unsettled has, by disk, why its unfinished operation could not be ended at the last try.
 	unsettled map[string]error
 
@@ -114,6 +120,7 @@ func New(opts Options) *Manager {
 	m := &Manager{
 		target: opts.Target, log: opts.Log, openPool: opts.OpenPool, step: opts.Step,
 		pools: map[string]*openPool{}, busy: map[string]*holder{}, unsettled: map[string]error{},
+		openStore: opts.OpenStore, readings: map[*reading]bool{},
 	}
 	if m.step == nil {
 		m.step = func(string) {}

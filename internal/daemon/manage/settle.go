@@ -34,6 +34,14 @@ func (m *Manager) settle(ctx context.Context, name string) error {
 		err = m.settleResize(ctx, d)
 	case catalog.Deleting:
 		err = m.finishDelete(ctx, d)
+	case catalog.Snapshotting:
+		err = m.settleSnapshot(ctx, d)
+	case catalog.Pruning:
+		err = m.finishPruning(ctx, d)
+	case catalog.RollingBack:
+		err = m.settleRollback(ctx, d)
+	case catalog.Receiving, catalog.Comparing, catalog.Updating:
+		err = m.settleUpdate(ctx, d)
 	}
 	if err != nil {
 		err = fmt.Errorf("%s disk %s is unfinished, and is tried again by itself: %w", d.Intent.Kind, name, err)

@@ -135,6 +135,9 @@ func (m *Manager) Pause() error {
 	if names := slices.Sorted(maps.Keys(m.busy)); len(names) > 0 {
 		return fmt.Errorf("disk %s is %s; try again when that has ended", names[0], m.busy[names[0]].doing)
 	}
+	for r := range m.readings {
+		return r.refusal(r.snapshots[0])
+	}
 	if m.term != nil {
 		m.term.end(errStopped)
 		m.term = nil

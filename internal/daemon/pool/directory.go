@@ -25,6 +25,8 @@ import (
 type directory struct {
 	root string
 	step stepper
+	// share is Options.Reflink.
+	share func(to, from *os.File) error
 }
 
 const (
@@ -148,13 +150,16 @@ func (d *directory) unlink(ctx context.Context, paths ...string) error {
 
 // reflinkOf shares a file's blocks. The kernel holds writes to the source meanwhile, for a time that
 // grows with its number of extents, and no deadline can stop that.
-func reflinkOf(source string) func(*os.File) error {
+func (d *directory) reflinkOf(source string) func(*os.File) error {
 	return func(file *os.File) error {
 		from, err := os.Open(source)
 		if err != nil {
 			return err
 		}
 		defer from.Close()
+		if d.share != nil {
+			return d.share(file, from)
+		}
 		err = unix.IoctlFileClone(int(file.Fd()), int(from.Fd()))
 		if errors.Is(err, syscall.EOPNOTSUPP) || errors.Is(err, syscall.ENOTTY) || errors.Is(err, syscall.EXDEV) {
 			return fmt.Errorf("%w: its file system has no reflinks; use Btrfs, or XFS made with reflink=1", ErrUnsupported)
@@ -186,7 +191,7 @@ func (d *directory) create(ctx context.Context, id ID, size int64) error {
 }
 
 func (d *directory) clone(ctx context.Context, id ID, from Ref) error {
-	return d.build(ctx, id, from, reflinkOf(d.snapshotFile(from)))
+	return d.build(ctx, id, from, d.reflinkOf(d.snapshotFile(from)))
 }
 
 func (d *directory) grow(ctx context.Context, v *entry, size int64) error {
@@ -232,7 +237,7 @@ func (d *directory) path(_ context.Context, v *entry) (string, error) {
 // reflink makes or replaces a file of a volume in one step.
 func (d *directory) reflink(ctx context.Context, id ID, from, to string) error {
 	next := d.in(id, nextFile)
-	err := d.write(ctx, next, reflinkOf(d.in(id, from)))
+	err := d.write(ctx, next, d.reflinkOf(d.in(id, from)))
 	if err == nil {
 		err = d.rename(ctx, next, d.in(id, to))
 	}

@@ -3,6 +3,7 @@ package pool
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -76,6 +77,8 @@ type Options struct {
 	Timeout time.Duration
 	// Step, if set, is called before each change to the pool, perhaps from several goroutines. It is meant for a log.
 	Step func(description string)
+	// Reflink, if set, fills a directory's snapshots and clones in place of the file system. It is meant for tests.
+	Reflink func(to, from *os.File) error
 	// CephConfig, CephUser and CephKeyring are as in config.Ceph. A Ceph pool needs the first two.
 	CephConfig, CephUser, CephKeyring string
 }
@@ -88,7 +91,7 @@ func New(spec Spec, opts Options) (Pool, error) {
 	var d driver
 	switch spec.kind {
 	case Directory:
-		d = &directory{root: spec.place, step: step}
+		d = &directory{root: spec.place, step: step, share: opts.Reflink}
 	case LVM:
 		d = newLVM(spec.place, step)
 	case ZFS:

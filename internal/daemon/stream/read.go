@@ -37,17 +37,42 @@ type Verified struct {
 // Verify reads a stream to its end, and changes nothing. To apply one that comes
 // through a pipe, keep a copy with io.TeeReader.
 func Verify(ctx context.Context, r io.Reader, limits Limits) (*Verified, error) {
+	in, err := Begin(r, limits)
+	if err != nil {
+		return nil, err
+	}
+	return in.Finish(ctx, Discard)
+}
+
+// Sum returns the SHA-256 of the whole stream.
+func (v *Verified) Sum() [sha256.Size]byte { return v.sum }
+
+// Incoming is a stream of which only the header has been read. That is not verified yet, and lacks the IDs.
+type Incoming struct {
+	Header
+	d      *decoder
+	limits Limits
+}
+
+// Begin is the first half of Verify.
+func Begin(r io.Reader, limits Limits) (*Incoming, error) {
 	d := newDecoder(r)
 	if err := d.header(min(cmp.Or(limits.MaxSize, maxSize), maxSize)); err != nil {
 		return nil, err
 	}
-	if err := d.rest(ctx, discard{}); err != nil {
+	return &Incoming{d.seen.Header, d, limits}, nil
+}
+
+// Finish is the second half of Verify. It makes the changes before it can know that they
+// are sound, so the target must be one that the caller throws away after an error.
+func (in *Incoming) Finish(ctx context.Context, target Target) (*Verified, error) {
+	if err := in.d.rest(ctx, target); err != nil {
 		return nil, err
 	}
-	if !d.seen.HasTrailer && !limits.AllowNoTrailer {
+	if !in.d.seen.HasTrailer && !in.limits.AllowNoTrailer {
 		return nil, ErrNoTrailer
 	}
-	return &d.seen, nil
+	return &in.d.seen, nil
 }
 
 // Apply reads the verified stream again from r, and makes its changes to a target of at
@@ -80,6 +105,9 @@ func (v *Verified) Apply(ctx context.Context, r io.Reader, target Target, holds 
 	}
 	return nil
 }
+
+// Discard is a Target that drops all changes.
+var Discard Target = discard{}
 
 type discard struct{}
 
