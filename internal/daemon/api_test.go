@@ -9,6 +9,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -214,4 +215,19 @@ func TestTokensFollowAFailover(t *testing.T) {
 	b.must(errOf(b.overSocket().RevokeToken(b.ctx, api.Caller{}, "t")))
 	b.switchTo(a)
 	a.mentions(a.curl(atA, secret, listDisks), "status 401")
+}
+
+func TestABackupIsPipedThroughTheSocket(t *testing.T) {
+	r := newPoolRig(t, "").startCopying()
+	c, monday := r.overSocket(), api.SnapshotName{Disk: "d", Name: "monday"}
+	r.create("d")
+	r.createHost("h1", 11)
+	r.mapDisk("d", "h1")
+	r.equal("a write", r.login(11).write(0, 7), "good")
+	r.must(errOf(c.CreateSnapshots(r.ctx, api.Caller{}, api.CreateSnapshots{Snapshots: []api.SnapshotName{monday}})))
+	out, in := io.Pipe()
+	go func() { in.CloseWithError(c.Export(r.ctx, api.Caller{}, monday, "", in)) }()
+	r.must(errOf(c.Import(r.ctx, api.Caller{}, api.Import{Name: "copy", Pool: "p"}, out)))
+	lun := r.mapDisk("copy", "h1").LUN
+	r.login(11).expectData(lun, 7)
 }
