@@ -65,7 +65,7 @@ package-ceph: $(NFPM_DIR)/nfpm
 # Needs root, for debootstrap and chroot.
 test-package: $(NFPM_DIR)/nfpm
 	@scripts/deps.sh build guest package
-	$(GO) test -tags guest -count 1 -timeout 40m -v -run '$(value RUN)' ./tests/packaging
+	$(GO) test -tags guest -count 1 -timeout 60m -v -run '$(value RUN)' ./tests/packaging
 
 deps:
 	@scripts/deps.sh build guest test ceph cluster

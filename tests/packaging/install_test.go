@@ -80,6 +80,8 @@ func checkRPM(t *testing.T, older, newer string) {
 	rpm := func(args ...string) string { return run(t, "rpm", append([]string{"--root", root}, args...)...) }
 	contains(t, rpm("-K", older), "digests OK")
 	contains(t, rpm("-qp", "--requires", older), "libibverbs.so.1()(64bit)", "libc.so.6(GLIBC_2.")
+	contains(t, rpm("-qp", "--suggests", older), "lvm2", "qemu-img")
+	contains(t, rpm("-qp", "--list", older), "/srptd-pool-helper.socket", "/srptd-convert@.service", "/12-srptd-pools.rules")
 	contains(t, rpm("-qp", "--scripts", older), "preuninstall", "daemon-reload")
 	rpm("--install", "--force-debian", "--nodeps", "--noscripts", older)
 	contains(t, run(t, root+"/usr/bin/srptd", "version"), "srptd 1.0.0~rc1 ")
@@ -106,11 +108,15 @@ func checkDeb(t *testing.T, older, newer string) {
 	contains(t, inside("zcat /usr/share/man/man8/srptd.8.gz"), ".SS srptd serve")
 	contains(t, inside(". /usr/share/bash-completion/completions/srptd; complete -p srptd"), "__start_srptd")
 	contains(t, inside("cat /usr/share/zsh/vendor-completions/_srptd /usr/share/fish/vendor_completions.d/srptd.fish"), "#compdef srptd", "complete -c srptd")
-	if out := run(t, "systemd-analyze", "verify", "--man=no", "--root", root, "srptd.service", "srptd-connect.service"); out != "" {
+	if out := run(t, "systemd-analyze", "verify", "--man=no", "--root", root, "srptd.service", "srptd-connect.service",
+		"srptd-pool-helper.socket", "srptd-pool-helper.service", "srptd-convert.socket", "srptd-convert@.service"); out != "" {
 		t.Errorf("systemd-analyze verify says:\n%s", out)
 	}
 
-	runner := exec.CommandContext(t.Context(), "go", "run", "../cmd/guest", "-cpus", "1", "-srptd", "none", "-v", "-env", "INSTALLED_ROOT="+root, "./booted")
+	// The suggested packages are all that pools and images need.
+	inside("apt-get install -y --no-install-recommends $(dpkg-query --show --showformat '${Suggests}' srptd | tr -d ,)")
+
+	runner := exec.CommandContext(t.Context(), "go", "run", "../cmd/guest", "-cpus", "1", "-srptd", "none", "-timeout", "30m", "-v", "-env", "INSTALLED_ROOT="+root, "./booted")
 	runner.Stdout, runner.Stderr = t.Output(), t.Output()
 	must(t, runner.Run())
 }

@@ -3,9 +3,12 @@
 package pools
 
 import (
+	"context"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/srptd/srptd/internal/daemon/pool"
 	"github.com/srptd/srptd/tests/internal/rig"
@@ -67,13 +70,29 @@ func TestLVM(t *testing.T) {
 		must(t, s.DeleteSnapshot(t.Context(), ref(id, newID())))
 		lab.Contains(t, lab.Run(t, "dmsetup", "info", device), "ACTIVE")
 
-		lab.Run(t, "vgchange", "--activate", "n", group) // as after a boot
+		second := newID()
+		must(t, s.Clone(t.Context(), second, snapshot))
+		lab.Run(t, "vgchange", "--activate", "n", group)
+		lab.Run(t, "vgchange", "--activate", "ay", group) // as at a boot
+		if active := lab.Run(t, "dmsetup", "ls"); strings.Contains(active, "srptd") {
+			t.Errorf("the group's activation took srptd's volumes along:\n%s", active)
+		}
 		s.holds(t, id, model)
+		lab.Contains(t, lab.Run(t, "dmsetup", "ls"), string(second))
 	})
 	s.part(t, "Hung", func(t *testing.T) {
+		lab.Run(t, "vgcreate", "other", lab.Loop(t, lab.Image(t, 32*mib)))
+		defer lab.Run(t, "vgremove", "--yes", "--force", "other")
+		lab.Run(t, "lvcreate", "--size", "8m", "--thinpool", "other/thin")
+		other := (&subject{place: "lvm:other/thin"}).direct(t, nil)
 		s.givesUpSnapshot(t, func() func() {
 			lab.Run(t, "dmsetup", "suspend", "--nolockfs", "--noflush", "vg--0-thin--0_tmeta")
-			return func() { lab.Run(t, "dmsetup", "resume", "vg--0-thin--0_tmeta") }
+			return func() {
+				defer lab.Run(t, "dmsetup", "resume", "vg--0-thin--0_tmeta")
+				ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+				defer cancel()
+				must(t, other.Create(ctx, newID(), 4*mib))
+			}
 		})
 	})
 	s.part(t, "Full", func(t *testing.T) {

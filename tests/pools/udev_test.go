@@ -33,6 +33,10 @@ func (s *subject) hidesHostsVolumes(t *testing.T) {
 		must(t, err)
 		scan := func() string {
 			lab.Run(t, "udevadm", "control", "--reload")
+			if strings.HasPrefix(s.place, "lvm:") { // Only an activation makes udev forget the flags that it has set.
+				lab.Run(t, "lvchange", "--activate", "n", path)
+				lab.Run(t, "lvchange", "--activate", "y", "--ignoreactivationskip", path)
+			}
 			lab.Run(t, "udevadm", "trigger", "--action=change", "--settle", path)
 			return lab.Run(t, "udevadm", "info", path)
 		}

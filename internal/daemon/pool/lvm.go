@@ -26,6 +26,7 @@ type lvm struct {
 	step        stepper
 	scanChecked atomic.Bool
 	metadata    turns // of the pool's one metadata snapshot
+	waking      turns
 }
 
 func newLVM(place string, step stepper) *lvm {
@@ -242,14 +243,45 @@ func (l *lvm) remove(ctx context.Context, v *entry) error {
 	return l.drop(ctx, v, nameOf(v.ID))
 }
 
-func (l *lvm) activate(ctx context.Context, name string) error {
-	return l.run(ctx, "lvchange", "--activate", "y", "--ignoreactivationskip", l.full(name))
+func (l *lvm) activate(ctx context.Context, names ...string) error {
+	args := []string{"lvchange", "--activate", "y", "--ignoreactivationskip"}
+	for _, name := range names {
+		args = append(args, l.full(name))
+	}
+	return l.run(ctx, args...)
+}
+
+// wake activates all volumes when one is asked for. After a boot all are needed,
+// and a command for each would read the whole group's metadata each time.
+func (l *lvm) wake(ctx context.Context, name string) error {
+	giveBack, err := l.waking.take(ctx, "all")
+	if err != nil {
+		return err
+	}
+	defer giveBack()
+	if exists(l.device(name)) {
+		return nil
+	}
+	s, err := l.survey(ctx, nil)
+	if err != nil {
+		return err
+	}
+	var asleep []string
+	for id, v := range s.volumes {
+		if v.State == Ready && !exists(l.device(nameOf(id))) {
+			asleep = append(asleep, nameOf(id))
+		}
+	}
+	if len(asleep) > 1 && l.activate(ctx, asleep...) == nil {
+		return nil
+	}
+	return l.activate(ctx, name) // Another's failure, or its deletion meanwhile, is not this volume's.
 }
 
 func (l *lvm) path(ctx context.Context, v *entry) (string, error) {
 	name := nameOf(v.ID)
 	if !exists(l.device(name)) {
-		return l.device(name), l.activate(ctx, name)
+		return l.device(name), l.wake(ctx, name)
 	}
 	return l.device(name), l.resume(ctx, v)
 }

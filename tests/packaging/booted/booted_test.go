@@ -133,6 +133,10 @@ func TestTheLifeOfAnInstallation(t *testing.T) {
 	t.Log("the watchdog is fed while a store is stalled")
 	stall(s, session.Disk(t, 1))
 
+	t.Log("the helpers make, snapshot and import disks in an LVM pool, and the daemon's sandbox is as it was")
+	usePool(s)
+	checkSandbox(s)
+
 	t.Log("a new package keeps the process and the configuration")
 	lab.Contains(t, s.run("dpkg --install /newer.deb </dev/null; srptd version; srptd status"), "srptd 1.0.0 (", "srptd 1.0.0~rc1: healthy")
 	if s.show("MainPID") != pid || lab.Read(t, s.path(configFile)) != strings.TrimSpace(mine) {
@@ -149,6 +153,10 @@ func TestTheLifeOfAnInstallation(t *testing.T) {
 	fed := s.show("WatchdogTimestampMonotonic")
 	lab.Eventually(t, "the new process to feed the watchdog", func() bool { return s.show("WatchdogTimestampMonotonic") != fed })
 	lab.Contains(t, s.run("systemctl reload srptd; systemctl show srptd"), "ActiveState=active", "NRestarts=0", "MainPID="+pid)
+
+	t.Log("the helper follows the package too, also while the configuration is half edited")
+	checkSandbox(s)
+	leavePool(s)
 
 	t.Log("after a crash, the new version serves the same login, under the manual's device policy")
 	confine(s, device)
@@ -189,6 +197,7 @@ func TestTheLifeOfAnInstallation(t *testing.T) {
 	session.Logout(t)
 	lab.Contains(t, s.run(`dpkg --purge srptd; ! test -L /etc/systemd/system/multi-user.target.wants/srptd.service || exit 1
 		head -c 4 /home/user/disk.img; ls /etc/srptd/srptd.toml /var/tmp/disk.img /var/lib/srptd/disks`), "kept", "name-home.disk")
+	s.run("test ! -e /run/srptd-pool-helper.sock; test ! -e /run/srptd-convert.sock")
 	if state := s.show("ActiveState"); state != "inactive" {
 		t.Errorf("the unit is %s", state)
 	}
