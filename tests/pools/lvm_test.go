@@ -80,16 +80,28 @@ func TestLVM(t *testing.T) {
 		s.holds(t, id, model)
 		lab.Contains(t, lab.Run(t, "dmsetup", "ls"), string(second))
 	})
+	s.part(t, "GroupGrows", func(t *testing.T) {
+		id, device := newID(), lab.Loop(t, lab.Image(t, 16*mib))
+		must(t, s.Create(t.Context(), id, 4*mib))
+		lab.Run(t, "vgextend", group, device)
+		must(t, s.Delete(t.Context(), id))
+		if flags := lab.Run(t, "pvs", "--noheadings", "--options", "pv_attr", device); flags != "a--" {
+			t.Errorf("lvm says of the new device: %s", flags)
+		}
+		lab.Run(t, "vgreduce", group, device)
+	})
 	s.part(t, "Hung", func(t *testing.T) {
 		lab.Run(t, "vgcreate", "other", lab.Loop(t, lab.Image(t, 32*mib)))
 		defer lab.Run(t, "vgremove", "--yes", "--force", "other")
 		lab.Run(t, "lvcreate", "--size", "8m", "--thinpool", "other/thin")
 		other := (&subject{place: "lvm:other/thin"}).direct(t, nil)
+		_, err := other.List(t.Context()) // Only the first call looks at all devices.
+		must(t, err)
 		s.givesUpSnapshot(t, func() func() {
 			lab.Run(t, "dmsetup", "suspend", "--nolockfs", "--noflush", "vg--0-thin--0_tmeta")
 			return func() {
 				defer lab.Run(t, "dmsetup", "resume", "vg--0-thin--0_tmeta")
-				ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 				defer cancel()
 				must(t, other.Create(ctx, newID(), 4*mib))
 			}

@@ -3,7 +3,6 @@ package pool
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -27,30 +26,14 @@ type lvm struct {
 	scanChecked atomic.Bool
 	metadata    turns // of the pool's one metadata snapshot
 	waking      turns
+	view        atomic.Pointer[view] // checked by the last report
+	noViews     atomic.Bool
 }
 
 func newLVM(place string, step stepper) *lvm {
 	group, pool, _ := strings.Cut(place, "/")
 	return &lvm{group: group, pool: pool, step: step}
 }
-
-// logicalVolume is a row of lvs.
-type logicalVolume struct {
-	Name      string `json:"lv_name"`
-	Attr      string `json:"lv_attr"`
-	Size      int64  `json:"lv_size,string"`
-	Extent    int64  `json:"vg_extent_size,string"`
-	Pool      string `json:"pool_lv"`
-	Tags      string `json:"lv_tags"`
-	ThinID    string `json:"thin_id"`
-	Data      string `json:"data_percent"`
-	Metadata  string `json:"metadata_percent"`
-	Zero      string `json:"zero"`
-	Health    string `json:"lv_health_status"`
-	Suspended string `json:"lv_suspended"`
-}
-
-const lvFields = "lv_name,lv_attr,lv_size,vg_extent_size,pool_lv,lv_tags,thin_id,data_percent,metadata_percent,zero,lv_health_status,lv_suspended"
 
 func (lv logicalVolume) tags() []string { return strings.Split(lv.Tags, ",") }
 
@@ -68,7 +51,7 @@ func (l *lvm) full(name string) string   { return l.group + "/" + name }
 func (l *lvm) device(name string) string { return "/dev/" + l.full(name) }
 
 func (l *lvm) run(ctx context.Context, args ...string) error {
-	err := l.step.run(ctx, "lvm", args...)
+	err := l.step.run(ctx, "lvm", l.view.Load().confine(args...)...)
 	switch {
 	case says(err, "in use", "is used by another device"):
 		return fmt.Errorf("%w: %w", ErrInUse, err)
@@ -76,31 +59,6 @@ func (l *lvm) run(ctx context.Context, args ...string) error {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	return err
-}
-
-// report returns the thin pool, and all of its volume group.
-func (l *lvm) report(ctx context.Context) (pool logicalVolume, all []logicalVolume, err error) {
-	out, err := ask(ctx, "lvm", "lvs", "--reportformat", "json", "--binary", "--units", "b", "--nosuffix", "--options", lvFields, l.group)
-	if says(err, "not found") {
-		err = fmt.Errorf("%w: %w", ErrUnavailable, err)
-	}
-	if err != nil {
-		return pool, nil, err
-	}
-	var reply struct {
-		Report []struct{ LV []logicalVolume }
-	}
-	if err := json.Unmarshal([]byte(out), &reply); err != nil {
-		return pool, nil, fmt.Errorf("read the output of lvs: %w", err)
-	}
-	for _, report := range reply.Report {
-		all = append(all, report.LV...)
-	}
-	i := slices.IndexFunc(all, func(lv logicalVolume) bool { return lv.Name == l.pool && strings.HasPrefix(lv.Attr, "t") })
-	if i < 0 {
-		return pool, nil, fmt.Errorf("%w: the volume group has no thin pool of that name", ErrUnavailable)
-	}
-	return all[i], all, nil
 }
 
 func (l *lvm) survey(ctx context.Context, _ []ID) (*survey, error) {
