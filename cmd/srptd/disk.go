@@ -61,7 +61,7 @@ func newDiskCreateCommand(daemon connector) *cobra.Command {
 	var request api.CreateDisk
 	var format string
 	flags := cmd.Flags()
-	flags.StringVar(&request.Pool, "pool", "", "make it in this `POOL`")
+	flags.StringVar(&request.Pool, "pool", "", "make it in this `POOL`; with --path, take back a volume that srptd made there")
 	flags.Var(sizeValue{bytes: &request.Size}, "size", "its `SIZE`, like 10GiB; a clone has its origin's unless this is more")
 	flags.StringVar(&request.From, "from", "", "clone this snapshot, written `DISK@SNAP`")
 	flags.StringVar(&request.Path, "path", "", "serve the file, device or Ceph image at this `PATH`, which srptd never deletes")
@@ -70,8 +70,8 @@ func newDiskCreateCommand(daemon connector) *cobra.Command {
 	flags.StringVar(&request.Cache, "cache", "", "`MODE` writethrough, the default, or writeback")
 	return managing(cmd, daemon, (*screen).diskOutcome, func(ctx context.Context, c *rest.Client, args []string) (none api.DiskOutcome, err error) {
 		switch {
-		case request.Path != "" && (request.Pool != "" || request.From != ""):
-			return none, api.Invalid.Errorf("--path serves what exists, so it takes neither --pool nor --from")
+		case request.Path != "" && request.From != "":
+			return none, api.Invalid.Errorf("--path serves what exists, so it takes no --from")
 		case request.Path == "" && (request.Pool == "" || request.Size == 0 && request.From == ""):
 			return none, api.Invalid.Errorf("disk create needs --pool with --size or --from, or else --path; `srptd pool list` shows the pools")
 		case flags.Changed("from") && request.From == "":

@@ -137,7 +137,7 @@ func TestSlipsAreRefusedBeforeAnyCall(t *testing.T) {
 		"disk create a --pool p --size 10GB":       "ambiguous",
 		"disk create a --pool p --size 10":         "has no unit",
 		"disk create a --pool p --size 1G --from=": "--from needs a snapshot",
-		"disk create a --pool p --path x":          "neither --pool nor --from",
+		"disk create a --from b@c --path x":        "takes no --from",
 		"disk resize a 0":                          "above zero",
 		"disk resize a":                            "needs the name of a disk and its new size",
 		"disk delete ":                             `"" is not the name of a disk`,

@@ -80,12 +80,15 @@ func (p *openPool) roundSize(ctx context.Context, size int64) (int64, error) {
 	if size < minSize || size > maxSize {
 		return 0, api.Invalid.Errorf("a size of %d bytes is not from 1MiB to 512TiB; write it like 10GiB", size)
 	}
+	const largestBlock = 4096
+	if p.kind == pool.Ceph { // It can make any size, also while no ceph-mgr gives it figures.
+		p.granule.Store(largestBlock)
+	}
 	if p.granule.Load() == 0 {
 		space, err := p.Space(ctx)
 		if err != nil {
 			return 0, coded(err)
 		}
-		const largestBlock = 4096
 		p.granule.Store(max(space.Granule, largestBlock))
 	}
 	granule := p.granule.Load()
