@@ -25,7 +25,7 @@ COMMAND_TESTS := ^Test(Bench|FioIsHeld|Doctor|Import|Probe|Top)
 HOST_SUITES ?= ./tests/guest ./tests/discovery ./tests/iscsi ./tests/crash/power
 # The parts of `make guest`, longest first, and how many run at once.
 comma := ,
-PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-hung part-host part-pair part-operator part-handover part-plaincgo part-upgrade
+PARTS ?= part-conformance $(addprefix part-linux-,$(subst $(comma), ,$(KERNELS))) part-fabrics part-crash part-hung part-host part-provision part-pair part-operator part-handover part-plaincgo part-upgrade
 WIDTH ?= $(shell nproc)
 
 LINT_VERSION := v2.15.0
@@ -36,7 +36,7 @@ GUEST        := $(GO) run ./tests/cmd/guest
 CROSS        := $(GO) run ./tests/cmd/cross
 
 .PHONY: build build-ceph package-ceph test-ceph ceph-short test-hardware package test-package deps test check lint vet unit guest demo shell bench pgo picture fuzz sim mutants crash soak scale clean
-.PHONY: test-cluster test-handover test-hung test-pools test-zfs test-dkms test-linux-7 test-ppc64el test-arm64
+.PHONY: test-cluster test-handover test-hung test-pools test-provision test-zfs test-dkms test-linux-7 test-ppc64el test-arm64
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -140,6 +140,16 @@ test-pools: deps
 test-zfs: deps
 	@scripts/deps.sh pools debian
 	$(POOLS) -kernel 6.1 -rigs zfs -run '$(or $(value RUN),ZFS)' ./tests/pools
+	$(PROVISION) -tags rbd -kernel 6.1 -rigs zfs -run '$(or $(value RUN),ZFS)' ./tests/provision
+
+PROVISION = $(GUEST) -cpus 1 -memory 3072 -timeout 90m -v
+
+test-provision: deps
+	@scripts/deps.sh pools
+	$(PROVISION) -tags rbd -run '$(value RUN)' ./tests/provision -- -test.skip ZFS
+
+part-provision:
+	$(SUITE) -cpus 1 -run '$(or $(value RUN),^TestXFS$$/^(Cut|Backup)$$|^TestLVM$$/^Life$$)' ./tests/provision
 
 part-operator:
 	$(SUITE) -cpus 1 ./tests/operator
