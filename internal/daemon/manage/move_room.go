@@ -2,9 +2,11 @@ package manage
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/srptd/srptd/internal/api"
+	"github.com/srptd/srptd/internal/daemon/pool"
 )
 
 // checkRoom refuses a pool that is all but full. Filling it would fail the writes of its other disks.
@@ -14,7 +16,10 @@ func checkRoom(ctx context.Context, p *openPool, name string) error {
 	if err == nil && space.Free < space.Size/100*keptPercent {
 		return api.Full.Errorf("pool %s has less than %d%% free, which is left to the disks that are in it; make room there", name, keptPercent)
 	}
-	return coded(err)
+	if errors.Is(err, pool.ErrTimeout) {
+		return coded(err)
+	}
+	return nil // A pool without figures may still work, as Ceph does without a manager daemon.
 }
 
 // guardRoom fails a move that is about to fill its pool.
