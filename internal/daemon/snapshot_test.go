@@ -3,6 +3,7 @@ package daemon_test
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/host/initiator"
 )
 
@@ -185,6 +187,23 @@ func TestSnapshotRefusals(t *testing.T) {
 	r.must(os.Rename(path, r.path("moved")))
 	r.must(os.WriteFile(path, make([]byte, mib), 0o600))
 	r.refusedAs(api.Conflict, errOf(r.trySnapshot(operator, "b@s")), "not at its path")
+}
+
+func TestSnapshotAfterAFailedFlush(t *testing.T) {
+	r := newPoolRig(t, "").startCopying()
+	r.create("a")
+	r.stop()
+	dir, err := state.Open(r.path("state"))
+	r.must(err)
+	r.must(errors.Join(dir.SetFlushFailed(state.NameKey("a"), true), dir.Close()))
+	r.refusedAs(api.Conflict, errOf(r.start().trySnapshot(operator, "a@s")), "flush failed", "srptd disk offline a")
+	_ = r.act(admin.TakeOffline, "a") // It reports the failed flush again.
+	r.mentions(strings.Join(r.snapshot("a@s").Warnings, ""), "may lack what hosts wrote")
+	r.must(r.rollback("a@s"))
+	r.equal("its state", r.managed("a").State, "offline")
+	r.must(r.act(admin.PutOnline, "a"))
+	r.must(r.act(admin.Reopen, "a"))
+	r.agree()
 }
 
 func TestCloneIsADiskOfItsOwn(t *testing.T) {

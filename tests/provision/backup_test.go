@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/srptd/srptd/internal/testing/storeio"
@@ -117,4 +118,17 @@ func (s *target) image(t *testing.T, p place) {
 	}
 	s.holds(t, "vm", s.attach(t, "vm"), want)
 	s.run(t, "disk delete vm")
+}
+
+func TestImportLeavesAPoolItsLastRoom(t *testing.T) {
+	p, image := xfsPool(t), filepath.Join(t.TempDir(), "image")
+	var room syscall.Statfs_t
+	lab.Must(t, syscall.Statfs(p.path, &room))
+	// A fiftieth of this pool is over 6 MiB, so the image would fit only by taking some of that.
+	lab.Run(t, "fallocate", "--length", fmt.Sprint(int64(room.Bavail)*room.Frsize-8*lab.MiB), p.path+"/filler")
+	lab.Must(t, os.WriteFile(image, bytes.Repeat([]byte{1}, 4*lab.MiB), 0o600))
+	serve(t, p).refuses(t, "disk import vm --pool xfs "+image, "the pool is full", "kept for its disks' hosts")
+	if left := p.volumes(t); len(left) > 0 {
+		t.Errorf("the pool still has %q", left)
+	}
 }
