@@ -76,7 +76,7 @@ func (s *target) life(t *testing.T, p place) {
 	lab.Write(t, dir+"/note", "before")
 
 	fio := lab.StartFio(t, append(lab.VerifyFlags, "--name=load", "--filename="+disk.Block, "--offset=8m", "--size=256k", "--bs=16k",
-		"--iodepth=2", "--rate_iops=20", "--loops=1000000")...)
+		"--allow_mounted_write=1", "--iodepth=2", "--rate_iops=20", "--loops=1000000")...)
 	awaitFio := func() {
 		done := disk.Completed(t)
 		lab.Eventually(t, "a pass of fio", func() bool { return disk.Completed(t) > done+40 || !fio.Running() })
