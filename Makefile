@@ -36,7 +36,7 @@ GUEST        := $(GO) run ./tests/cmd/guest
 CROSS        := $(GO) run ./tests/cmd/cross
 
 .PHONY: build build-ceph package-ceph test-ceph ceph-short test-hardware package test-package deps test check lint vet unit guest demo shell bench pgo picture fuzz sim mutants crash soak scale clean
-.PHONY: test-cluster test-handover test-hung test-pools test-provision test-zfs test-dkms test-linux-7 test-ppc64el test-arm64
+.PHONY: test-cluster test-handover test-hung test-move test-pools test-provision test-zfs test-dkms test-linux-7 test-ppc64el test-arm64
 ifndef SIDE_BY_SIDE
 .NOTPARALLEL:
 endif
@@ -140,13 +140,21 @@ test-pools: deps
 test-zfs: deps
 	@scripts/deps.sh pools debian
 	$(POOLS) -kernel 6.1 -rigs zfs -run '$(or $(value RUN),ZFS)' ./tests/pools
-	$(PROVISION) -tags rbd -kernel 6.1 -rigs zfs -run '$(or $(value RUN),ZFS)' ./tests/provision
+	$(PROVISION) -tags rbd -kernel 6.1 -rigs zfs -run '$(or $(value RUN),ZFS)' ./tests/provision -- -test.skip '^TestMove'
+	$(MOVES) -kernel 6.1 -rigs zfs -run '^TestMove.*ZFS' ./tests/provision
 
 PROVISION = $(GUEST) -cpus 1 -memory 3072 -timeout 90m -v
 
 test-provision: deps
 	@scripts/deps.sh pools
-	$(PROVISION) -tags rbd -run '$(value RUN)' ./tests/provision -- -test.skip ZFS
+	$(PROVISION) -tags rbd -run '$(value RUN)' ./tests/provision -- -test.skip 'ZFS|^TestMove'
+
+# These time a host's waits, so their guest's clock counts instructions.
+MOVES = $(PROVISION) -icount -tags rbd
+
+test-move: deps
+	@scripts/deps.sh pools
+	$(MOVES) -run '$(or $(value RUN),^TestMove)' ./tests/provision -- -test.skip ZFS
 
 part-provision:
 	$(SUITE) -cpus 1 -run '$(or $(value RUN),^TestXFS$$/^(Cut|Backup)$$|^TestLVM$$/^Life$$)' ./tests/provision
