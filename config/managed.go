@@ -35,7 +35,8 @@ func ParseName(text string) (string, error) { return parseName(text) }
 func NewDisk(name, path string) (Disk, error) {
 	d := defaultDisk(Position{})
 	var err error
-	if d.Name, err = parseName(name); err != nil {
+	d.Name, err = parseName(name)
+	if err != nil {
 		return d, err
 	}
 	s, err := parseStore(path)

@@ -1,6 +1,7 @@
 package scsi
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -98,6 +99,26 @@ func (n *Nexus) SetLUNs(luns LUNMap, done func()) {
 		visit:   (*Lane).dropIdleFlows,
 		drained: done,
 	})
+}
+
+// AddLUN adds an entry to the LUN map and tells the host, at a far lower cost than SetLUNs of a
+// large map. It leaves alone a LUN that the map has.
+func (n *Nexus) AddLUN(lun LUN, mapping Mapping) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	old := *n.units.Load()
+	place, found := slices.BinarySearchFunc(old, lun, func(u *unit, lun LUN) int { return cmp.Compare(u.lun, lun) })
+	if found {
+		return
+	}
+	at := n.attachLocked(mapping.Disk)
+	if n.attached == nil {
+		n.attached = map[*Disk]*attachment{}
+	}
+	n.attached[mapping.Disk] = at
+	table := slices.Concat(old[:place], unitTable{{attachment: at, lun: lun, readOnly: mapping.ReadOnly}}, old[place:])
+	n.units.Store(&table)
+	n.pending.raise(attentionLUNs)
 }
 
 func (u *unit) isRevoked() bool { return u.revoked.Load() }

@@ -24,6 +24,12 @@ func (t *Target) dropCounters() {
 	}
 }
 
+// countDisk keeps the counters of a disk that has been added to the policy. Pollers may still be reading the old names.
+func (t *Target) countDisk(name string) {
+	t.counted.disks = maps.Clone(t.counted.disks)
+	t.counted.disks[name] = true
+}
+
 // addToHistory keeps the counters of a poller that is ending.
 func (t *Target) addToHistory(final *counters) {
 	t.counted.trim(final)

@@ -2,6 +2,7 @@ package srp
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/srp/wire"
@@ -83,6 +84,25 @@ func (t *Target) SetPolicy(policy Policy, done func()) {
 	policy.applyDefaults()
 	policy.index = indexHosts(policy.Hosts)
 	t.mail.Post(func() { t.changePolicy(&policy, done) })
+}
+
+// AddLUN adds an entry to the LUNs of a host of the last policy, which must not be nil, at a far lower cost than SetPolicy
+// of a large one. Each initiator that is logged in gets it if shows says so. Both functions run on the control loop, with no login between them.
+func (t *Target) AddLUN(host string, lun scsi.LUN, mapping scsi.Mapping, shows func(Peer) bool, done func()) {
+	t.mail.Post(func() {
+		defer done()
+		i := slices.IndexFunc(t.policy.Hosts, func(h Host) bool { return h.Name == host })
+		if i < 0 {
+			return
+		}
+		t.policy.Hosts[i].LUNs[lun] = mapping
+		for _, n := range t.nexuses.all {
+			if n.host == host && shows(n.peer) {
+				n.scsi.AddLUN(lun, mapping)
+			}
+		}
+		t.countDisk(mapping.Disk.Name())
+	})
 }
 
 // Disconnect ends the channels that match accepts, and tells done their number.

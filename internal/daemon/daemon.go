@@ -126,6 +126,8 @@ type Daemon struct {
 	// policyMu keeps policies in order. Unlike changing, it is never held while a disk is waited for.
 	policyMu sync.Mutex
 	shown    *generation // whose hosts and disks the target has; during a reload it lags behind current
+	// offered is what the last policy offers each host. Only the control loop may look inside an offer.
+	offered map[string]ledger.Offer
 }
 
 // storeWait is how long an operation waits for a store before it goes on without it.

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -95,7 +96,8 @@ func (t managedTarget) SyncDisk(name string) (gone *disk.Disk, err error) {
 	switch {
 	case found && record.Served():
 		entry, _ := record.Entry() // The catalog has checked it.
-		if next, err = d.withDisk(old, entry); err != nil {
+		next, err = d.withDisk(old, entry)
+		if err != nil {
 			return nil, fmt.Errorf("disk %s: %w", name, err)
 		}
 	case k != nil:
@@ -121,6 +123,21 @@ func (t managedTarget) SyncHost(name string) <-chan struct{} {
 	t.d.showHosts(next, func() { close(drained) })
 	t.d.awaitPolicy()
 	return drained
+}
+
+func (t managedTarget) AddLUN(host string, m config.Mapping) {
+	old := t.d.current.Load()
+	if old.unitOf(m.Disk) == nil {
+		t.SyncHost(host)
+		return
+	}
+	next, cfg := *old, *old.cfg
+	next.cfg, cfg.Hosts = &cfg, slices.Clone(cfg.Hosts)
+	entry := cfg.Host(host)
+	place, _ := slices.BinarySearchFunc(entry.LUNs, m.LUN, func(had config.Mapping, lun config.LUN) int { return cmp.Compare(had.LUN, lun) })
+	entry.LUNs = slices.Concat(entry.LUNs[:place], []config.Mapping{m}, entry.LUNs[place:])
+	t.d.current.Store(&next)
+	t.d.showLUN(&next, host, m)
 }
 
 // withDisk returns g with a disk added or changed. Only the newest generation is added to, so its lists can grow in place.

@@ -54,6 +54,28 @@ func (d *Daemon) showSameHosts(g *generation) {
 	}
 }
 
+// showLUN is showHosts and awaitPolicy for a generation that differs from the last in one more LUN, whose disk hosts may be shown.
+func (d *Daemon) showLUN(g *generation, host string, m config.Mapping) {
+	d.policyMu.Lock()
+	d.shown = g
+	k, lun, offer, done := g.named[m.Disk], scsi.LUN(m.LUN), d.offered[host], make(chan struct{})
+	seen := state.SeenDisk{ID: labelID(k), Name: m.Disk}
+	d.target.AddLUN(host, lun, scsi.Mapping{Disk: k.Unit(), ReadOnly: m.ReadOnly || g.entry(m.Disk).ReadOnly},
+		func(peer srp.Peer) bool { return d.ledger.ShowMore(peer, host, lun, seen) },
+		func() {
+			offer[lun] = seen
+			close(done)
+		})
+	if d.pair != nil {
+		d.pair.Changed()
+	}
+	d.policyMu.Unlock()
+	select {
+	case <-done:
+	case <-d.stopping:
+	}
+}
+
 // awaitPolicy returns once the last policy is set, since the control loop works in order. The
 // policy's own done would also wait for commands in stores.
 func (d *Daemon) awaitPolicy() { d.disconnect(func(string, srp.Peer) bool { return false }) }
@@ -72,6 +94,7 @@ func (d *Daemon) setPolicyLocked(done func()) {
 		}
 		return luns
 	}
+	d.offered = offers
 	d.target.SetPolicy(policy, done)
 	if d.pair != nil && d.shown.mirrored == nil {
 		d.pair.Changed()

@@ -92,19 +92,22 @@ func (c *Catalog) read(name state.EntryName) (err error) {
 	switch {
 	case strings.HasPrefix(string(name), diskPrefix):
 		var d Disk
-		if found, err = c.dir.ReadEntry(name, &d); found && name == diskFile(d.Name) {
+		found, err = c.dir.ReadEntry(name, &d)
+		if found && name == diskFile(d.Name) {
 			c.disks[d.Name] = d
 		}
 	case strings.HasPrefix(string(name), hostPrefix):
 		var h Host
-		if found, err = c.dir.ReadEntry(name, &h); found && name == hostFile(h.Name) {
+		found, err = c.dir.ReadEntry(name, &h)
+		if found && name == hostFile(h.Name) {
 			c.hosts[h.Name] = h
 		}
 	case strings.HasPrefix(string(name), movePrefix):
 		err = c.readMove(name)
 	case strings.HasPrefix(string(name), slotPrefix):
 		var s Slot
-		if found, err = c.dir.ReadEntry(name, &s); found && name == slotFile(s.Host, s.LUN) {
+		found, err = c.dir.ReadEntry(name, &s)
+		if found && name == slotFile(s.Host, s.LUN) {
 			c.slots[name] = s
 		}
 	}
@@ -209,7 +212,8 @@ func (c *Catalog) Problems() (problems []string) {
 		}
 	}
 	const most = 8
-	if slices.Sort(idle); len(idle) > most {
+	slices.Sort(idle)
+	if len(idle) > most {
 		idle = append(idle[:most], fmt.Sprintf("%d more maps lead nowhere", len(idle)-most))
 	}
 	return append(problems, idle...)

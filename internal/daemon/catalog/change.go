@@ -65,7 +65,8 @@ func (c *Catalog) PutDisk(d Disk) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.paths, storeOf(old.Path))
-	if c.disks[d.Name] = d; storeOf(d.Path) != "" {
+	c.disks[d.Name] = d
+	if storeOf(d.Path) != "" {
 		c.paths[storeOf(d.Path)] = d.Name
 	}
 	return nil

@@ -71,7 +71,8 @@ func (j *joiner) joinDisks() {
 		} else if other := j.paths[store]; other != "" && j.fileDisks[other] == nil {
 			j.report(d.Pos, fmt.Sprintf("the path %q is that of the managed disk %s; a store can be only one disk", d.Path, other))
 		}
-		if j.fileDisks[d.Name] = d; store != "" {
+		j.fileDisks[d.Name] = d
+		if store != "" {
 			j.paths[store] = d.Name
 		}
 	}
@@ -161,7 +162,8 @@ func (j *joiner) joinMaps() {
 	}
 	slices.SortFunc(links, func(a, b Link) int { return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.LUN, b.LUN)) })
 	for _, l := range links {
-		if j.byHost[l.Host] = append(j.byHost[l.Host], l); !l.Vacant {
+		j.byHost[l.Host] = append(j.byHost[l.Host], l)
+		if !l.Vacant {
 			j.byDisk[l.Disk] = append(j.byDisk[l.Disk], l)
 		}
 	}

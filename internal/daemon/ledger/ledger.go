@@ -108,6 +108,22 @@ func Inspect(dir *state.Dir) (*Ledger, error) {
 func (l *Ledger) Show(peer srp.Peer, host string, offer Offer) (withheld []Clash) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.showLocked(peer, host, offer, nil)
+}
+
+// ShowMore is Show for one LUN beyond the last offer, and reports whether the initiator may see it.
+func (l *Ledger) ShowMore(peer srp.Peer, host string, lun scsi.LUN, disk state.SeenDisk) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var before []Clash
+	if in := l.initiators[keyOf(peer)]; in != nil {
+		before = slices.Clone(in.withheld)
+	}
+	return !slices.ContainsFunc(l.showLocked(peer, host, Offer{lun: disk}, before), func(c Clash) bool { return c.LUN == lun })
+}
+
+// showLocked adds to withheld.
+func (l *Ledger) showLocked(peer srp.Peer, host string, offer Offer, withheld []Clash) []Clash {
 	in := l.initiators[keyOf(peer)]
 	if in == nil {
 		l.makeRoomLocked()
@@ -125,9 +141,11 @@ func (l *Ledger) Show(peer srp.Peer, host string, offer Offer) (withheld []Clash
 		}
 	}
 	if len(news) > 0 || in.peer != peer {
-		luns := make(map[uint16]state.SeenDisk, len(in.luns)+len(news))
-		maps.Copy(luns, in.luns)
-		maps.Copy(luns, news)
+		luns := news
+		if len(in.luns) > 0 {
+			luns = maps.Clone(in.luns)
+			maps.Copy(luns, news)
+		}
 		in.luns = luns
 		l.touchLocked()
 	}

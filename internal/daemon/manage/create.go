@@ -65,7 +65,8 @@ func (m *Manager) createBlank(ctx context.Context, by api.Caller, d catalog.Disk
 		return api.Outcome{}, err
 	}
 	d.Volume = volume
-	if d.Size, err = p.roundSize(ctx, request.Size); err != nil {
+	d.Size, err = p.roundSize(ctx, request.Size)
+	if err != nil {
 		return api.Outcome{}, err
 	}
 	op, err := m.take(ctx, creating, d.Name)

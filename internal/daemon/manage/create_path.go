@@ -48,7 +48,8 @@ func (m *Manager) createAtPath(ctx context.Context, by api.Caller, d catalog.Dis
 	var warnings []string
 	err = m.tryStore(op.ctx, d)
 	if errors.Is(err, state.ErrDifferentStore) {
-		if warnings, err = m.startAfresh(d.Name); err == nil {
+		warnings, err = m.startAfresh(d.Name)
+		if err == nil {
 			err = m.tryStore(op.ctx, d)
 		}
 	}

@@ -46,6 +46,8 @@ type Target interface {
 	SyncDisk(name string) (gone *disk.Disk, err error)
 	// SyncHost does so for a host. The channel is closed once no command that it forbids is in a store.
 	SyncHost(name string) (drained <-chan struct{})
+	// AddLUN is SyncHost for a host that has only gained a LUN. Its cost hardly grows with the number of disks.
+	AddLUN(host string, m config.Mapping)
 	// ForgetLUN takes the operator's word that a host has deleted the device that it had at a LUN.
 	// Pardon, after the SyncHost that follows, saves that and tells a standby.
 	ForgetLUN(host string, lun config.LUN)

@@ -31,7 +31,8 @@ func linkOf(c *catalog.Catalog, disk, host string) (catalog.Link, bool) {
 
 // Map implements api.Service.
 func (m *Manager) Map(ctx context.Context, by api.Caller, request api.CreateMap) (outcome api.MapOutcome, err error) {
-	if request.Disk, request.Host, err = parseEnds(by, request.Disk, request.Host); err != nil {
+	request.Disk, request.Host, err = parseEnds(by, request.Disk, request.Host)
+	if err != nil {
 		return outcome, err
 	}
 	if n := request.LUN; n != nil && (*n < 0 || *n > int(config.MaxLUN)) {
@@ -57,7 +58,8 @@ func (m *Manager) Map(ctx context.Context, by api.Caller, request api.CreateMap)
 	if err != nil {
 		return api.MapOutcome{}, err
 	}
-	if outcome.Logins = append([]string{}, m.target.Logins()...); len(outcome.Logins) == 0 {
+	outcome.Logins = append([]string{}, m.target.Logins()...)
+	if len(outcome.Logins) == 0 {
 		outcome.Warnings = append(outcome.Warnings, "no host can log in, since no RDMA port is listened on; run `srptd doctor`")
 	}
 	return outcome, nil
@@ -95,17 +97,13 @@ func (m *Manager) mapAgain(link catalog.Link, request api.CreateMap) (api.Outcom
 	}
 	outcome := unchanged(has)
 	if request.OldDeviceDeleted { // A kill may have come before the first word was saved.
-		outcome.Warnings = m.showLUN(link.Host, link.LUN, true)
+		outcome.Warnings = m.reuseLUN(link.Host, link.LUN)
 	}
 	return outcome, nil
 }
 
-// showLUN gives a host a LUN that is in the catalog.
-func (m *Manager) showLUN(host string, lun config.LUN, oldDeviceDeleted bool) (warnings []string) {
-	if !oldDeviceDeleted {
-		m.target.SyncHost(host)
-		return nil
-	}
+// reuseLUN gives a host a LUN that is in the catalog, whatever it had there before.
+func (m *Manager) reuseLUN(host string, lun config.LUN) (warnings []string) {
 	m.target.ForgetLUN(host, lun)
 	m.target.SyncHost(host)
 	return m.target.Pardon()
@@ -128,7 +126,12 @@ func (m *Manager) addMap(by api.Caller, c *catalog.Catalog, request api.CreateMa
 	if err := c.PutSlot(catalog.Slot{Host: request.Host, LUN: lun, Disk: request.Disk, ReadOnly: request.ReadOnly}); err != nil {
 		return api.Outcome{}, err
 	}
-	warnings := m.showLUN(request.Host, lun, request.OldDeviceDeleted)
+	var warnings []string
+	if request.OldDeviceDeleted {
+		warnings = m.reuseLUN(request.Host, lun)
+	} else {
+		m.target.AddLUN(request.Host, config.Mapping{LUN: lun, Disk: request.Disk, ReadOnly: request.ReadOnly})
+	}
 	if lun == maxWindowsLUN+1 && !history.Known || lun > maxWindowsLUN && history.Windows {
 		warnings = append(warnings, fmt.Sprintf("Windows does not see LUNs above %d", maxWindowsLUN))
 	}
@@ -169,7 +172,8 @@ func chooseLUN(links []catalog.Link, history History, request api.CreateMap) (co
 
 // Unmap implements api.Service. It returns once no command of the host can reach the disk, or with a warning.
 func (m *Manager) Unmap(ctx context.Context, by api.Caller, disk, host string) (outcome api.Outcome, err error) {
-	if disk, host, err = parseEnds(by, disk, host); err != nil {
+	disk, host, err = parseEnds(by, disk, host)
+	if err != nil {
 		return outcome, err
 	}
 	var drained <-chan struct{}

@@ -76,7 +76,8 @@ func (m *Manager) resizeVolume(ctx context.Context, by api.Caller, d catalog.Dis
 		return 0, 0, err
 	}
 	from = d.Size
-	if to, err = p.roundSize(ctx, size); err != nil || to <= from {
+	to, err = p.roundSize(ctx, size)
+	if err != nil || to <= from {
 		return from, to, err
 	}
 	d.Intent = catalog.Intent{Kind: catalog.Resizing, Size: to}
@@ -119,7 +120,8 @@ func (m *Manager) resizeStore(ctx context.Context, _ api.Caller, d catalog.Disk,
 	if size <= 0 || size > maxSize || size%int64(block) != 0 {
 		return 0, 0, api.Invalid.Errorf("a size of %d bytes is not a multiple of the disk's %d-byte block, above 0 and at most 512TiB", size, block)
 	}
-	if from = k.Shape().Size; size <= from {
+	from = k.Shape().Size
+	if size <= from {
 		return from, size, nil
 	}
 	grown := d

@@ -22,7 +22,8 @@ func (m *Manager) settle(ctx context.Context, name string) error {
 	if err := m.decideMoves(ctx, c, name); err != nil {
 		return coded(err)
 	}
-	if c, err = m.target.Catalog(); err != nil {
+	c, err = m.target.Catalog()
+	if err != nil {
 		return err
 	}
 	d, _ := c.Disk(name)
@@ -48,7 +49,8 @@ func (m *Manager) settle(ctx context.Context, name string) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if delete(m.unsettled, name); err != nil {
+	delete(m.unsettled, name)
+	if err != nil {
 		m.unsettled[name] = err
 	}
 	return coded(err)
