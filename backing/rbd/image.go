@@ -65,7 +65,7 @@ func Open(opts Options) (*Store, error) {
 	}
 	s := &Store{opts: opts, client: client, gate: openGate{}, lookups: make(chan struct{}, lookupsAtOnce)}
 	for _, step := range []func() error{
-		s.openImage, s.describe, s.checkSettings, s.checkRights, s.startReaping, s.watchSnapshots, s.findPeers,
+		s.openImage, s.describe, s.checkSettings, s.checkRights, s.startReaping, s.findPeers, s.watchSnapshots,
 	} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, s.Close())

@@ -30,6 +30,7 @@ type Peers struct {
 	client        *client
 	address       string
 	record, beats string
+	header        string // the image's own object
 	recordSize    atomic.Int64
 
 	watch    *C.struct_glue_watch
@@ -48,6 +49,7 @@ func (s *Store) findPeers() error {
 	}
 	defer C.free(unsafe.Pointer(address))
 	p.address, p.record, p.beats = C.GoString(address), "srptd."+s.id, "srptd."+s.id+".beats"
+	p.header = "rbd_header." + s.id
 	p.watch = (*C.struct_glue_watch)(C.calloc(1, C.sizeof_struct_glue_watch))
 	p.watch.io, p.watch.object, p.watch.tag = s.client.io, C.CString(p.beats), C.uintptr_t(s.tag|watchSlot)
 	return nil

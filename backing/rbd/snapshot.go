@@ -59,6 +59,7 @@ type notice struct {
 	watchLost  bool
 	kind       noticeKind
 	snapshot   snapshotID
+	limit      time.Duration // of a holdNotice
 }
 
 // decodeNotice reads Ceph's encoding: two version bytes and a 32-bit length, then the
@@ -68,6 +69,7 @@ func decodeNotice(raw *C.struct_glue_notice) notice {
 	return notice{
 		id: raw.id, cookie: raw.cookie, watchLost: raw.error != 0,
 		kind: noticeKind(binary.LittleEndian.Uint32(data[6:])), snapshot: snapshotID(data[10:]),
+		limit: time.Duration(binary.LittleEndian.Uint16(data[34:])) * time.Millisecond,
 	}
 }
 
@@ -77,6 +79,8 @@ type snapshot struct {
 	request *notice
 	// deadline ends the wait for our changes while there is a request, and afterwards the wait for the maker.
 	deadline time.Time
+	// bounded is set for Peers.Hold, whose deadline never moves.
+	bounded bool
 }
 
 // headerWatch follows the snapshots of a store's image.
@@ -100,7 +104,7 @@ func (s *Store) watchSnapshots() error {
 		return err
 	}
 	w := &headerWatch{
-		store: s, object: "rbd_header." + s.id, notices: notices, posts: posts,
+		store: s, object: s.peers.header, notices: notices, posts: posts,
 		closing: make(chan struct{}), snapshots: map[snapshotID]*snapshot{},
 	}
 	s.header = w
@@ -155,7 +159,11 @@ func (w *headerWatch) run(received <-chan notice) {
 	for {
 		var tick <-chan time.Time
 		if len(w.snapshots) != 0 || w.cookie.Load() == 0 {
-			tick = time.After(time.Second)
+			pause := time.Second
+			for _, s := range w.snapshots {
+				pause = min(pause, time.Until(s.deadline))
+			}
+			tick = time.After(pause)
 		}
 		select {
 		case n := <-received:
@@ -183,16 +191,22 @@ func (w *headerWatch) handle(n notice) {
 			w.unwatch()
 			_ = w.watch() // The next tick tries again.
 		}
-	case n.kind == quiesceNotice:
+	case n.kind == quiesceNotice, n.kind == holdNotice:
 		s := w.snapshots[n.snapshot]
 		if s == nil {
 			s = &snapshot{deadline: time.Now().Add(drainTime)}
+			if n.kind == holdNotice {
+				s = &snapshot{deadline: time.Now().Add(n.limit), bounded: true}
+			}
 			w.snapshots[n.snapshot], w.drained = s, w.store.quiescer.hold()
 		}
 		s.request = &n
 		if w.drained == nil {
 			w.grant(s)
 		}
+	case n.kind == releaseNotice && w.snapshots[n.snapshot] != nil:
+		w.answer(&n, []byte(w.store.peers.address))
+		w.finish(n.snapshot)
 	default:
 		if n.kind == unquiesceNotice && w.snapshots[n.snapshot] != nil {
 			w.finish(n.snapshot)
@@ -203,7 +217,12 @@ func (w *headerWatch) handle(n notice) {
 
 // grant tells a maker that the store has no change in flight.
 func (w *headerWatch) grant(s *snapshot) {
-	if s.request != nil {
+	switch {
+	case s.request == nil:
+	case s.bounded:
+		w.answer(s.request, []byte(w.store.peers.address))
+		s.request = nil
+	default:
 		w.answer(s.request, nil)
 		s.request, s.deadline = nil, time.Now().Add(makerSilence)
 	}

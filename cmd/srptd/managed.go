@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -151,6 +152,18 @@ func newPoolCommand() *cobra.Command {
 	cmd.AddCommand(managing(list, daemon, (*screen).pools, func(ctx context.Context, c *rest.Client, _ []string) (rest.PoolList, error) {
 		pools, err := c.Pools(ctx, me)
 		return rest.PoolList{Pools: pools}, err
+	}))
+	forget := &cobra.Command{
+		Use: "forget-gateway POOL NUMBER", Short: "Drop the maps and operations of a Ceph gateway that is gone for good", Args: twoArgs("a pool and a gateway's number"),
+		Long: "Drop the maps of a Ceph gateway that is gone for good, so that its disks can be deleted, rolled back and moved, " +
+			"and finish or undo the operations that it had begun. A gateway that is running is refused.",
+	}
+	cmd.AddCommand(managing(forget, daemon, (*screen).outcome, func(ctx context.Context, c *rest.Client, args []string) (api.Outcome, error) {
+		number, err := strconv.ParseUint(args[1], 10, 8)
+		if err != nil {
+			return api.Outcome{}, api.Invalid.Errorf("%q is not a gateway's number, which is from 0 to 255", args[1])
+		}
+		return c.ForgetGateway(ctx, me, args[0], int(number))
 	}))
 	return cmd
 }

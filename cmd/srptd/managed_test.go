@@ -95,6 +95,7 @@ func TestCommandsMakeTheirCalls(t *testing.T) {
 		"disk resize a 2MiB":                     `ResizeDisk ["a",2097152]`,
 		"disk delete a":                          `DeleteDisk ["a",false]`,
 		"disk delete a --snapshots":              `DeleteDisk ["a",true]`,
+		"pool forget-gateway p 2":                `ForgetGateway ["p",2]`,
 		"disk forget a":                          `ForgetDisk ["a"]`,
 		"disk move a --path x --rate 1MiB/s":     `MoveDisk ["a",{"path":"$D/x","rate_bytes":1048576}]`,
 		"disk move a --cancel":                   `CancelMove ["a"]`,

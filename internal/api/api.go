@@ -11,6 +11,9 @@ import (
 // A change that has been made already succeeds, with Changed false.
 type Service interface {
 	Pools(ctx context.Context, by Caller) ([]Pool, error)
+	// ForgetGateway takes the operator's word that a gateway of a Ceph pool is gone for good. Its maps
+	// then stop no deletion or rollback, and the operations that it had begun are finished or undone.
+	ForgetGateway(ctx context.Context, by Caller, pool string, gateway int) (Outcome, error)
 
 	Disks(ctx context.Context, by Caller) ([]Disk, error)
 	Disk(ctx context.Context, by Caller, name string) (Disk, error)

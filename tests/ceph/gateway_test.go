@@ -34,6 +34,7 @@ type setup struct {
 	image             string
 	lease, cephConfig string
 	target, disk      string // more lines for those tables
+	tables            string // take the place of the usual disks and host
 	wrapped           bool   // the stores are served through a forwarder
 }
 
@@ -63,11 +64,24 @@ func eventually(t testing.TB, what string, done func() bool) {
 	}
 }
 
+const usualTables = `[[disk]]
+name = "shared"
+path = "rbd:%s/%s"
+%s
+[[disk]]
+name = "local"
+path = "ram:1MiB"
+[[host]]
+name = "all"
+allow = "any"
+luns = { 0 = "shared", 1 = "local" }`
+
 func launch(t *testing.T, s setup) *gateway {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "gateway") //nolint:usetesting // a test's own directory can be too long for a socket
 	must(t, err)
 	g := &gateway{T: t, dir: dir, wrapped: s.wrapped, admin: admin.NewClient(filepath.Join(dir, "socket"))}
+	tables := cmp.Or(s.tables, fmt.Sprintf(usualTables, cephlab.Pool, s.image, s.disk))
 	must(t, os.WriteFile(filepath.Join(dir, "srptd.toml"), fmt.Appendf(nil, `state_dir = "%s/state"
 socket = "%[1]s/socket"
 [target]
@@ -79,18 +93,8 @@ ceph_config = %q
 ceph_user = %q
 ceph_lease = %q
 %s
-[[disk]]
-name = "shared"
-path = "rbd:%s/%s"
 %s
-[[disk]]
-name = "local"
-path = "ram:1MiB"
-[[host]]
-name = "all"
-allow = "any"
-luns = { 0 = "shared", 1 = "local" }
-`, dir, s.number, cmp.Or(s.cephConfig, cluster.Config), cephlab.User, cmp.Or(s.lease, longLease), s.target, cephlab.Pool, s.image, s.disk), 0o600))
+`, dir, s.number, cmp.Or(s.cephConfig, cluster.Config), cephlab.User, cmp.Or(s.lease, longLease), s.target, tables), 0o600))
 	t.Cleanup(func() {
 		g.kill()
 		if t.Failed() {

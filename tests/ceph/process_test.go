@@ -10,9 +10,12 @@ import (
 	"net/netip"
 	"net/rpc"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
@@ -75,7 +78,7 @@ func serve(file string) error {
 		}
 	}
 	return daemon.Run(daemon.Options{
-		Config: cfg, Load: load, Log: logrus.New(), Lines: io.Discard, Wrap: wrap,
+		Config: cfg, Load: load, Log: logrus.New(), Lines: io.Discard, Wrap: wrap, Step: h.step,
 		OpenFabric: func(deliver func(srp.Event)) (daemon.Fabric, error) {
 			h.device = h.fabric.AddDevice(memfabric.Generous(), deliver)
 			go rpc.ServeConn(os.NewFile(3, "orders"))
@@ -119,6 +122,8 @@ type Hosts struct {
 	guid   uint64
 
 	forwarded atomic.Int64
+	trap      atomic.Pointer[Trap]
+	steps     atomic.Int64 // that the trap has matched
 
 	mu       sync.Mutex
 	hosts    map[byte]*memfabric.Host
@@ -159,6 +164,29 @@ func (h *Hosts) channel(path Path) (c *initiator.Channel, err error) {
 func (h *Hosts) Forwarded(_ int, requests *int64) error {
 	*requests = h.forwarded.Load()
 	return nil
+}
+
+// Trap makes the gateway send itself a signal before a step of an operation.
+type Trap struct {
+	// Prefix is how the steps that count begin, and Skip how many of them pass.
+	Prefix string
+	Skip   int64
+	Signal syscall.Signal
+}
+
+// SetTrap replaces the trap.
+func (h *Hosts) SetTrap(trap Trap, _ *struct{}) error {
+	h.steps.Store(0)
+	h.trap.Store(&trap)
+	return nil
+}
+
+func (h *Hosts) step(description string) {
+	if trap := h.trap.Load(); trap != nil && strings.HasPrefix(description, trap.Prefix) && h.steps.Add(1) == trap.Skip+1 {
+		fmt.Fprintln(os.Stderr, "trapped before:", description)
+		_ = syscall.Kill(os.Getpid(), trap.Signal)
+		time.Sleep(100 * time.Millisecond) // Another thread may take the signal.
+	}
 }
 
 // Do logs in if need be, and performs an order.

@@ -135,6 +135,11 @@ func (c *Client) DeleteDisk(ctx context.Context, _ api.Caller, name string, snap
 	return deleteDisk.ask(ctx, c, params{"disk": name, "snapshots": strconv.FormatBool(snapshots)}, none{})
 }
 
+// ForgetGateway implements api.Service.
+func (c *Client) ForgetGateway(ctx context.Context, _ api.Caller, pool string, gateway int) (api.Outcome, error) {
+	return forgetGateway.ask(ctx, c, params{"pool": pool}, ForgetGateway{Gateway: &gateway})
+}
+
 // ForgetDisk implements api.Service.
 func (c *Client) ForgetDisk(ctx context.Context, _ api.Caller, name string) (api.Outcome, error) {
 	return forgetDisk.ask(ctx, c, params{"disk": name}, none{})

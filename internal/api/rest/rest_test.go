@@ -161,7 +161,7 @@ func TestTokensReachOnlyTheAllowList(t *testing.T) {
 	}
 	allowed := reached(writer)
 	rest := slices.DeleteFunc(reached(root), func(id string) bool { return slices.Contains(allowed, id) })
-	if got, want := strings.Join(rest, " "), "forgetDisk importDisk exportSnapshot listTokens createToken updateToken rotateToken revokeToken"; got != want {
+	if got, want := strings.Join(rest, " "), "forgetGateway forgetDisk importDisk exportSnapshot listTokens createToken updateToken rotateToken revokeToken"; got != want {
 		t.Errorf("only the socket reaches %s", got)
 	}
 	for _, request := range []string{

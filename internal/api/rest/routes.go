@@ -39,6 +39,11 @@ type ResizeDisk struct {
 	Size int64 `json:"size_bytes"`
 }
 
+// ForgetGateway names a gateway by its number, which may be 0.
+type ForgetGateway struct {
+	Gateway *int `json:"gateway"`
+}
+
 // document is made by `go test ./internal/api/rest -update`.
 //
 //go:embed openapi.json
@@ -54,6 +59,14 @@ var (
 		func(c call, _ none) (list PoolList, err error) {
 			list.Pools, err = c.Pools(c.ctx, c.by)
 			return list, err
+		})
+	forgetGateway = define(
+		spec{id: "forgetGateway", method: post, path: "/v1/pools/{pool}/forget-gateway", summary: "Drop the maps and operations of a Ceph gateway that is gone"},
+		func(c call, in ForgetGateway) (api.Outcome, error) {
+			if in.Gateway == nil {
+				return api.Outcome{}, api.Invalid.Errorf("name the gateway by its number")
+			}
+			return c.ForgetGateway(c.ctx, c.by, c.params["pool"], *in.Gateway)
 		})
 
 	listDisks = define(
@@ -189,7 +202,7 @@ var (
 )
 
 var routes = []*spec{
-	listPools.spec,
+	listPools.spec, forgetGateway.spec,
 	listDisks.spec, createDisk.spec, showDisk.spec, deleteDisk.spec, resizeDisk.spec, forgetDisk.spec, moveDisk.spec, cancelMove.spec, importDisk,
 	listSnapshots.spec, createSnapshots.spec, deleteSnapshot.spec, rollback.spec, exportSnapshot,
 	listHosts.spec, createHost.spec, deleteHost.spec, createMap.spec, deleteMap.spec,

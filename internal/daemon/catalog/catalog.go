@@ -219,6 +219,13 @@ func (c *Catalog) Problems() (problems []string) {
 	return append(problems, idle...)
 }
 
+// HasDisk reports whether a name is taken, by a file or by a record, even a damaged one.
+func (c *Catalog) HasDisk(name string) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.hasDisk(name)
+}
+
 func (c *Catalog) hasDisk(name string) bool {
 	_, managed := c.disks[name]
 	return managed || c.fileDisks[name] != nil || c.damaged[diskFile(name)] != nil

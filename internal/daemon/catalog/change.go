@@ -46,8 +46,8 @@ func (c *Catalog) CheckPath(disk, path string) error {
 	return nil
 }
 
-// PutDisk adds or replaces a disk's record.
-func (c *Catalog) PutDisk(d Disk) error {
+// PutSharedDisk is PutDisk with d.Sharing.
+func (c *Catalog) PutSharedDisk(d Disk) error {
 	old, found := c.Disk(d.Name)
 	err := c.CheckPath(d.Name, d.Path)
 	if !found {

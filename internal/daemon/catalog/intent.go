@@ -34,6 +34,9 @@ const (
 	Receiving IntentKind = "receiving"
 	Comparing IntentKind = "comparing"
 	Updating  IntentKind = "updating"
+
+	// Suspended is no operation of this gateway's: another one is deleting the disk, or replacing its data.
+	Suspended IntentKind = "suspended"
 )
 
 // servedDuring says of each operation whether the disk is served meanwhile.
@@ -49,6 +52,8 @@ var servedDuring = map[IntentKind]bool{
 	Receiving:    true,
 	Comparing:    false,
 	Updating:     false,
+
+	Suspended: false,
 }
 
 func (k IntentKind) served() bool { return servedDuring[k] }

@@ -206,7 +206,7 @@ func (c *Catalog) HostEntry(name string) *config.Host {
 
 func (c *Catalog) serves(name string) bool {
 	if d, managed := c.disks[name]; managed {
-		return d.Served()
+		return d.Served() && !d.Sharing.Unclaimed
 	}
 	return c.fileDisks[name] != nil
 }

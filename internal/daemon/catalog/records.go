@@ -48,6 +48,7 @@ type Disk struct {
 	// Snapshots are in the order in which they were taken.
 	Snapshots []Snapshot `json:"snapshots,omitempty"`
 	Intent    Intent     `json:"intent,omitzero"`
+	Sharing   Sharing    `json:"sharing,omitzero"`
 }
 
 // Snapshot is the record of a snapshot.

@@ -40,6 +40,8 @@ type MoveRequest struct {
 	Fresh, Overwrite bool
 	// Grow accepts a destination that is larger than the disk, which then has that size.
 	Grow bool
+	// Excluded promises that the gateways which once served the disk cannot come back to it.
+	Excluded bool
 	// Patience is how long a store may be silent. Zero is half a minute.
 	Patience time.Duration
 	// Opened, if set, is told what the destination is known by, and whether the move has made it, before anything is written there.
@@ -98,7 +100,8 @@ type place struct {
 }
 
 // CheckMove makes the refusals that need neither store. It does not block.
-func (d *Disk) CheckMove(path string) error {
+func (d *Disk) CheckMove(request MoveRequest) error {
+	path := request.Path
 	v, entry := d.view.Load(), d.wanted()
 	to, err := config.NewDisk(d.name, path)
 	switch traits := v.provider.Traits(); {
@@ -119,13 +122,16 @@ func (d *Disk) CheckMove(path string) error {
 	case d.flush.failed.Load():
 		return refuse("%w with `srptd disk reopen %s`", backing.ErrFlushFailed, d.name)
 	}
-	return checkAlone("its image", v.unit.Store)
+	return checkAlone("its image", v.unit.Store, request.Excluded)
 }
 
+// ErrMayComeBack is matched by the error of SharedStore.CheckAlone if the other target does not serve the store now.
+var ErrMayComeBack = errors.New("may come back")
+
 // checkAlone refuses a store that another gateway could write to.
-func checkAlone(what string, store backing.Store) error {
+func checkAlone(what string, store backing.Store, excluded bool) error {
 	if shared, ok := backing.As[SharedStore](store); ok {
-		if err := shared.CheckAlone(); err != nil {
+		if err := shared.CheckAlone(); err != nil && (!excluded || !errors.Is(err, ErrMayComeBack)) {
 			return refuse("%s is not this gateway's alone, so writes could pass the move by: %w", what, err)
 		}
 	}
@@ -134,7 +140,7 @@ func checkAlone(what string, store backing.Store) error {
 
 // StartMove does not block. Refusals that need a look at the destination are the move's outcome.
 func (d *Disk) StartMove(request MoveRequest) (*Move, error) {
-	if err := d.CheckMove(request.Path); err != nil {
+	if err := d.CheckMove(request); err != nil {
 		return nil, err
 	}
 	request.Patience = cmp.Or(request.Patience, 30*time.Second)
@@ -254,7 +260,7 @@ func (m *Move) checkSource() error {
 	case d.flush.failed.Load():
 		return errors.New("a flush of the disk's own store has failed")
 	}
-	return checkAlone("its image", d.store)
+	return checkAlone("its image", d.store, m.request.Excluded)
 }
 
 // served returns the open store as hosts are to use it.

@@ -175,7 +175,7 @@ func (m *Move) checkFit(r Request) error {
 			return refuse("%q has been another disk's; make a new image", m.request.Path)
 		}
 	}
-	return checkAlone("the destination", m.spare.store)
+	return checkAlone("the destination", m.spare.store, false)
 }
 
 // usable is the size of the disk's whole blocks.

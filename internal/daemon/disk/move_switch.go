@@ -95,7 +95,7 @@ func (m *Move) trySwitch() error {
 	if err := m.awaitBriefly(began, ready); err != nil {
 		return err
 	}
-	if err := cmp.Or(m.checkSource(), checkAlone("the destination", m.spare.store), context.Cause(m.ctx)); err != nil {
+	if err := cmp.Or(m.checkSource(), checkAlone("the destination", m.spare.store, false), context.Cause(m.ctx)); err != nil {
 		return err
 	}
 	return m.commit(release)

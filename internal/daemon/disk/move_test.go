@@ -307,7 +307,7 @@ func TestRefusalsChangeNothing(t *testing.T) {
 	r.must(err)
 	volatile, err := disk.New(&r.env, ram, state.NameKey("ram"), state.Disk{})
 	r.must(err)
-	r.failsWith(volatile.CheckMove(r.path("c")), "in memory")
+	r.failsWith(volatile.CheckMove(disk.MoveRequest{Path: r.path("c")}), "in memory")
 }
 
 func TestAMovedDiskIsServedFromItsNewPlaceUntilItsFileFollows(t *testing.T) {
@@ -438,7 +438,7 @@ func TestAGatewayThatJoinsDuringAMoveStopsIt(t *testing.T) {
 	}
 	r.must(r.move(disk.MoveRequest{Path: "rbd:pool/i"}))
 	r.failsWith(r.move(disk.MoveRequest{Path: r.path("b"), Step: func(step string) { joined.Store(step == "catch up") }}), "gateway 2")
-	r.failsWith(r.disk.CheckMove(r.path("c")), "gateway 2")
+	r.failsWith(r.disk.CheckMove(disk.MoveRequest{Path: r.path("c")}), "gateway 2")
 }
 
 func TestHoldWritesFlushesAndLetsGoByItself(t *testing.T) {

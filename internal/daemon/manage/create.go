@@ -24,6 +24,11 @@ func (m *Manager) CreateDisk(ctx context.Context, by api.Caller, request api.Cre
 	if err != nil {
 		return api.DiskOutcome{}, err
 	}
+	if poolName, err := parseName("pool", request.Pool); err == nil {
+		if err := m.fetchShared(ctx, by, d.Name, poolName); err != nil {
+			return api.DiskOutcome{}, err
+		}
+	}
 	var outcome api.Outcome
 	switch {
 	case request.Path != "" && (request.Size != 0 || request.From != ""):

@@ -178,6 +178,9 @@ func (m *Manager) ForgetDisk(ctx context.Context, by api.Caller, name string) (a
 		}
 		warnings = []string{err.Error()}
 	}
+	if m.shareAt(d.Volume.Place) != nil {
+		return m.changed(by, fmt.Sprintf("this gateway has closed disk %s; pool %s still lists it, and any gateway can map it", name, d.Volume.Pool), warnings...), nil
+	}
 	if !d.Served() {
 		return m.changed(by, fmt.Sprintf("forgot disk %s; pool %s may still hold its volume %s", name, d.Volume.Pool, d.Volume.ID), warnings...), nil
 	}

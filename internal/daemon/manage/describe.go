@@ -13,8 +13,8 @@ import (
 	"github.com/srptd/srptd/internal/daemon/disk"
 )
 
-// Disks implements api.Service. It waits for no pool and no store.
-func (m *Manager) Disks(_ context.Context, by api.Caller) ([]api.Disk, error) {
+// Disks implements api.Service. It waits for no store, and only a moment for a Ceph pool.
+func (m *Manager) Disks(ctx context.Context, by api.Caller) ([]api.Disk, error) {
 	c, err := m.target.Catalog()
 	if err != nil {
 		return nil, err
@@ -23,17 +23,21 @@ func (m *Manager) Disks(_ context.Context, by api.Caller) ([]api.Disk, error) {
 	for _, d := range c.Disks(func(d *catalog.Disk) bool { return maySeeDisk(by, d) }) {
 		disks = append(disks, m.describeManaged(by, c, d))
 	}
+	for _, d := range m.disksElsewhere(ctx, by, c) {
+		disks = append(disks, m.describeElsewhere(by, c, d))
+	}
 	if !confined(by) {
 		for _, entry := range c.Files().Disks {
 			disks = append(disks, m.describeFromFile(by, c, entry))
 		}
 	}
-	slices.SortFunc(disks, func(a, b api.Disk) int { return cmp.Compare(a.Name, b.Name) })
-	return disks, nil
+	slices.SortStableFunc(disks, func(a, b api.Disk) int { return cmp.Compare(a.Name, b.Name) })
+	// A shared disk that has just left the catalog has been found twice.
+	return slices.CompactFunc(disks, func(a, b api.Disk) bool { return a.Name == b.Name }), nil
 }
 
 // Disk implements api.Service.
-func (m *Manager) Disk(_ context.Context, by api.Caller, name string) (api.Disk, error) {
+func (m *Manager) Disk(ctx context.Context, by api.Caller, name string) (api.Disk, error) {
 	name, err := parseName("disk", name)
 	if err != nil {
 		return api.Disk{}, err
@@ -44,6 +48,9 @@ func (m *Manager) Disk(_ context.Context, by api.Caller, name string) (api.Disk,
 	}
 	if entry := c.FileDisk(name); entry != nil && !confined(by) {
 		return m.describeFromFile(by, c, *entry), nil
+	}
+	if !c.HasDisk(name) {
+		return m.showElsewhere(ctx, by, c, name)
 	}
 	d, err := m.managedDisk(by, name)
 	if err != nil {

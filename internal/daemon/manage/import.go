@@ -39,6 +39,9 @@ func (m *Manager) Import(ctx context.Context, by api.Caller, request api.Import,
 	if err = cmp.Or(socketOnly(by, "a disk can be imported"), err); err != nil {
 		return api.DiskOutcome{}, err
 	}
+	if err := m.fetchShared(ctx, by, want.Name, request.Pool); err != nil {
+		return api.DiskOutcome{}, err
+	}
 	term, err := m.take(ctx, activity{})
 	if err != nil {
 		return api.DiskOutcome{}, err

@@ -99,6 +99,8 @@ type Manager struct {
 	busy  map[string]*holder
 	// readings are the exports and clones in progress.
 	readings map[*reading]bool
+	// shares are the pools that other gateways may use too, by place.
+	shares map[string]*share
 	// unsettled has, by disk, why its unfinished operation could not be ended at the last try.
 	unsettled map[string]error
 
@@ -122,7 +124,7 @@ func New(opts Options) *Manager {
 	m := &Manager{
 		target: opts.Target, log: opts.Log, openPool: opts.OpenPool, step: opts.Step,
 		pools: map[string]*openPool{}, busy: map[string]*holder{}, unsettled: map[string]error{},
-		openStore: opts.OpenStore, readings: map[*reading]bool{},
+		openStore: opts.OpenStore, readings: map[*reading]bool{}, shares: map[string]*share{},
 	}
 	if m.step == nil {
 		m.step = func(string) {}
@@ -141,6 +143,7 @@ func (m *Manager) Start() {
 	t.ctx, t.end = context.WithCancelCause(context.Background())
 	m.term = t
 	t.work.Go(func() { m.tend(t) })
+	t.work.Go(func() { m.watchShares(t) })
 }
 
 var errStopped = api.Unavailable.Errorf("srptd is starting, stopping or changing its role; repeat the command once it serves again")
@@ -181,6 +184,9 @@ func (m *Manager) change(ctx context.Context, edit func(*catalog.Catalog) error)
 // record saves a disk's record after check, if that is set, and serves the disk as the record says.
 // A disk that is no longer served is closed when it returns.
 func (m *Manager) record(ctx context.Context, d catalog.Disk, check func(*catalog.Catalog) error) error {
+	if err := m.publish(ctx, d, check); err != nil {
+		return err
+	}
 	var gone *disk.Disk
 	err := m.change(ctx, func(c *catalog.Catalog) (err error) {
 		if check != nil {

@@ -41,6 +41,11 @@ func (m *Manager) Map(ctx context.Context, by api.Caller, request api.CreateMap)
 	if err := m.awaitBrief(ctx, request.Disk); err != nil {
 		return outcome, err
 	}
+	done, err := m.claimShared(ctx, by, request.Disk)
+	if err != nil {
+		return outcome, err
+	}
+	defer done()
 	err = m.change(ctx, func(c *catalog.Catalog) (err error) {
 		if err := m.checkEnds(by, c, request.Disk, request.Host); err != nil {
 			return err
@@ -74,6 +79,9 @@ func (m *Manager) checkEnds(by api.Caller, c *catalog.Catalog, disk, host string
 		}
 		if !d.Served() {
 			return api.Conflict.Errorf("disk %s is not ready, since %s it is unfinished; see `srptd disk show %[1]s`", disk, d.Intent.Kind)
+		}
+		if d.Sharing.Unclaimed { // It has come since claimShared looked.
+			return api.Conflict.Errorf("disk %s has only just been made; repeat the command", disk)
 		}
 	}
 	if _, managed := c.Host(host); !mayUseHost(by, c, host) || !managed && c.FileHost(host) == nil {
@@ -200,7 +208,7 @@ func (m *Manager) Unmap(ctx context.Context, by api.Caller, disk, host string) (
 		return nil
 	})
 	if drained != nil {
-		outcome.Warnings = awaitDrain(ctx, drained)
+		outcome.Warnings = append(awaitDrain(ctx, drained), m.unclaimShared(ctx, disk)...)
 	}
 	return outcome, err
 }

@@ -37,6 +37,9 @@ func (m *Manager) MoveDisk(ctx context.Context, by api.Caller, name string, requ
 	if j := m.journeys.running(name); j != nil && j.to == to {
 		return m.withDisk(ctx, by, name, unchanged(fmt.Sprintf("disk %s is being moved there already", name)))
 	}
+	if err := m.fetchShared(ctx, by, name, ""); err != nil {
+		return api.DiskOutcome{}, err
+	}
 	op, err := m.take(ctx, moving, name)
 	if err != nil {
 		return api.DiskOutcome{}, err
@@ -112,7 +115,11 @@ func (m *Manager) beginMove(op *operation, by api.Caller, record catalog.Move, r
 		return nil, api.Conflict.Errorf("disk %s has snapshots (%d), which belong to its volume and cannot move with it; export those that you need, and delete them first",
 			name, len(info.Snapshots))
 	}
-	if err := k.CheckMove(cmp.Or(record.To.Path, volumePrefix(record.To.Volume.Place)+string(record.To.Volume.ID))); err != nil {
+	if err := m.shareMove(op.ctx, d, record.To.Volume); err != nil {
+		return nil, err
+	}
+	excluded := m.shareAt(d.Volume.Place) != nil
+	if err := k.CheckMove(disk.MoveRequest{Path: cmp.Or(record.To.Path, volumePrefix(record.To.Volume.Place)+string(record.To.Volume.ID)), Excluded: excluded}); err != nil {
 		return nil, moveError(name, err, err.Error())
 	}
 	if err := m.prepareMove(op.ctx, by, &record, k.Shape().Size, request.Grow); err != nil {
@@ -121,7 +128,7 @@ func (m *Manager) beginMove(op *operation, by api.Caller, record catalog.Move, r
 
 	j := &journey{disk: k, record: record, to: cmp.Or(record.To.Volume.Pool, record.To.Path), done: make(chan struct{})}
 	j.move, err = k.StartMove(disk.MoveRequest{
-		Path: record.To.Path, Rate: request.Rate, Fresh: record.To.Volume.ID != "", Overwrite: request.Overwrite, Grow: request.Grow,
+		Path: record.To.Path, Rate: request.Rate, Fresh: record.To.Volume.ID != "", Overwrite: request.Overwrite, Grow: request.Grow, Excluded: excluded,
 		Step: func(step string) { m.step("move disk " + name + ": " + step) },
 		Opened: func(store state.Store, made bool) error {
 			return m.editMove(op.ctx, record.ID, func(r *catalog.Move) { r.To.Fingerprint, r.To.Key, r.To.Made = store.Fingerprint, store.Path, made })

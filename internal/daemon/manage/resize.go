@@ -17,6 +17,9 @@ func (m *Manager) takeManaged(ctx context.Context, by api.Caller, a activity, na
 	if err = cmp.Or(mayChange(by), err); err != nil {
 		return nil, catalog.Disk{}, err
 	}
+	if err := m.fetchShared(ctx, by, name, ""); err != nil {
+		return nil, catalog.Disk{}, err
+	}
 	// One that the caller may not see is not held up, and one that is being created is waited for.
 	if d, err := m.managedDisk(by, name); err != nil {
 		return nil, d, err

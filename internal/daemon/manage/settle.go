@@ -22,6 +22,10 @@ func (m *Manager) settle(ctx context.Context, name string) error {
 	if err := m.decideMoves(ctx, c, name); err != nil {
 		return coded(err)
 	}
+	if err := m.lockShared(ctx, name); err != nil {
+		m.noteUnlockable(c, name, err)
+		return err
+	}
 	c, err = m.target.Catalog()
 	if err != nil {
 		return err
@@ -80,7 +84,7 @@ func (m *Manager) tend(t *term) {
 
 func (m *Manager) needsTending(d *catalog.Disk) bool {
 	if d.Intent.Kind != catalog.Idle {
-		return true
+		return d.Intent.Kind != catalog.Suspended
 	}
 	k := m.target.Disk(d.Name)
 	return k != nil && k.Shape().State == admin.DiskMissing && needsActivation(d)
@@ -121,5 +125,5 @@ func (m *Manager) Problems() (problems []string) {
 			problems = append(problems, unsettled[name].Error())
 		}
 	}
-	return slices.Concat(problems, m.moveProblems(c), c.Problems())
+	return slices.Concat(problems, m.moveProblems(c), m.sharedProblems(c), c.Problems())
 }

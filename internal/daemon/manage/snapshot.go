@@ -18,7 +18,7 @@ import (
 // maxSnapshots is the most of one disk.
 const maxSnapshots = 1000
 
-// Snapshots implements api.Service. It waits for no pool.
+// Snapshots implements api.Service. It waits for no pool, but for a moment for Ceph.
 func (m *Manager) Snapshots(ctx context.Context, by api.Caller, disk string) ([]api.Snapshot, error) {
 	if disk != "" {
 		info, err := m.Disk(ctx, by, disk)
@@ -32,6 +32,10 @@ func (m *Manager) Snapshots(ctx context.Context, by api.Caller, disk string) ([]
 	for _, d := range c.Disks(func(d *catalog.Disk) bool { return maySeeDisk(by, d) }) {
 		all = append(all, snapshotsOf(d)...)
 	}
+	for _, d := range m.disksElsewhere(ctx, by, c) {
+		all = append(all, snapshotsOf(d.Disk)...)
+	}
+	slices.SortStableFunc(all, func(a, b api.Snapshot) int { return cmp.Compare(a.Disk, b.Disk) })
 	return all, nil
 }
 
@@ -122,6 +126,11 @@ func (m *Manager) CreateSnapshots(ctx context.Context, by api.Caller, request ap
 	names, diskNames, err := parseSet(request.Snapshots)
 	if err = cmp.Or(mayChange(by), err); err != nil {
 		return outcome, err
+	}
+	for _, name := range diskNames {
+		if err := m.fetchShared(ctx, by, name, ""); err != nil {
+			return outcome, err
+		}
 	}
 	if _, err := m.managedDisks(by, diskNames); err != nil { // Another's disk is not held up.
 		return outcome, err

@@ -74,12 +74,6 @@ func (m *Manager) cut(ctx context.Context, disks []catalog.Disk, id pool.ID) err
 
 // whileHeld fails unless all writes to the disks were held from before work began until it had ended.
 func (m *Manager) whileHeld(hold context.Context, disks []catalog.Disk, work func() error) (err error) {
-	releaseElsewhere, err := m.holdElsewhere(hold, disks)
-	if err != nil {
-		return err
-	}
-	defer func() { err = cmp.Or(err, releaseElsewhere()) }()
-
 	// One failure ends all the holds at once.
 	here, cancel := context.WithCancelCause(hold)
 	defer cancel(nil)
@@ -97,6 +91,12 @@ func (m *Manager) whileHeld(hold context.Context, disks []catalog.Disk, work fun
 	if here.Err() != nil {
 		return fmt.Errorf("finish the writes in progress: %w", context.Cause(here))
 	}
+	releaseElsewhere, err := m.holdElsewhere(hold, disks)
+	if err != nil {
+		return err
+	}
 	err = work()
-	return cmp.Or(err, context.Cause(hold), context.Cause(here))
+	err = cmp.Or(err, context.Cause(hold), context.Cause(here))
+	cancel(nil) // Hosts do not wait for the other gateways' answers.
+	return cmp.Or(err, releaseElsewhere())
 }

@@ -23,6 +23,9 @@ type reading struct {
 
 // read begins a reading of the snapshots with these names.
 func (m *Manager) read(ctx context.Context, by api.Caller, doing, disk string, names ...string) (*reading, error) {
+	if err := m.refreshShared(ctx, by, disk); err != nil {
+		return nil, err
+	}
 	r := &reading{doing: doing}
 	r.end = func() {
 		m.mu.Lock()

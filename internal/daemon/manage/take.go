@@ -99,7 +99,9 @@ func (m *Manager) tryTake(a activity, names []string) (op *operation, busy strin
 		m.busy[name] = h
 	}
 	t.work.Add(1)
-	return &operation{ctx: context.WithValue(t.ctx, termKey{}, t), end: func() {
+	ctx := context.WithValue(t.ctx, termKey{}, t)
+	return &operation{ctx: ctx, end: func() {
+		m.unlockShared(ctx, names)
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		for _, name := range names {

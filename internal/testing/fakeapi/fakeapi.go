@@ -95,6 +95,10 @@ func (s *Service) DeleteDisk(_ context.Context, by api.Caller, name string, snap
 	return record[api.Outcome](s, "DeleteDisk", by, name, snapshots)
 }
 
+func (s *Service) ForgetGateway(_ context.Context, by api.Caller, pool string, gateway int) (api.Outcome, error) {
+	return record[api.Outcome](s, "ForgetGateway", by, pool, gateway)
+}
+
 func (s *Service) ForgetDisk(_ context.Context, by api.Caller, name string) (api.Outcome, error) {
 	return record[api.Outcome](s, "ForgetDisk", by, name)
 }

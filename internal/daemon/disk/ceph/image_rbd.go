@@ -26,6 +26,7 @@ func openImage(cluster config.Ceph, entry config.Disk) (image, gateway.Cluster, 
 }
 
 func (i rbdImage) guard(gate gateway.Gate) { i.SetGate(gate) }
+func (i rbdImage) holder() gateway.Holder  { return i.Peers() }
 
 // inspect leaves any other failure to the heartbeat, which meets it too.
 func (i rbdImage) inspect() error {

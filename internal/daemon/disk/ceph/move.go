@@ -30,6 +30,9 @@ func (p *Provider) Peek(r disk.Request, look func(backing.Store)) error {
 
 // CheckAlone implements disk.SharedStore. A gateway that is down counts too: it would come back to this image.
 func (s *store) CheckAlone() error {
+	if err := s.member.Err(); err != nil {
+		return err
+	}
 	status := s.member.Status()
 	for _, peer := range status.Peers {
 		if peer.Number != s.self.Number {
@@ -38,8 +41,8 @@ func (s *store) CheckAlone() error {
 	}
 	for _, port := range status.Ports {
 		if number := int(port / state.PortsPerTarget); number != s.self.Number {
-			return fmt.Errorf("gateway %d has served it too, and may come back", number)
+			return fmt.Errorf("gateway %d has served it too, and %w", number, disk.ErrMayComeBack)
 		}
 	}
-	return s.member.Err()
+	return nil
 }

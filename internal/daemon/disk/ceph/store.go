@@ -26,6 +26,7 @@ type image interface {
 	InFlight() int
 	Health() (status string, reasons []string, err error)
 	guard(gateway.Gate)
+	holder() gateway.Holder
 	// inspect reads the size again, and says if the image can no longer be shared. It may block.
 	inspect() error
 	// locate says whether the image's name still leads to it, unless it cannot find out. It may block.
@@ -37,6 +38,8 @@ type image interface {
 type store struct {
 	image
 	member  *gateway.Member
+	peers   gateway.Cluster
+	inUse   sync.RWMutex // is read-locked by each hold, so that the image is not closed under it
 	self    admin.Gateway
 	lease   time.Duration
 	polling sync.WaitGroup
@@ -67,7 +70,7 @@ func join(ctx context.Context, cluster config.Ceph, r disk.Request, opts gateway
 	if err := vet(opened, peers, r, &opts.Identity); err != nil {
 		return nil, errors.Join(err, opened.Close())
 	}
-	s := &store{image: opened, lease: opts.Lease}
+	s := &store{image: opened, peers: peers, lease: opts.Lease}
 	s.self = admin.Gateway{Number: opts.Number, Host: opts.Host, Client: peers.Address(), State: admin.GatewaySelf}
 	s.health.Store(&health{})
 	s.where.Store(&disk.Whereabouts{})
@@ -128,6 +131,8 @@ func (s *store) Close() error {
 		defer close(closed)
 		_ = s.member.Resign()
 		s.polling.Wait()
+		s.inUse.Lock()
+		defer s.inUse.Unlock()
 		_ = s.image.Close()
 	}()
 	select {

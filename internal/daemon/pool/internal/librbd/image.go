@@ -32,7 +32,9 @@ static int no_progress(uint64_t done, uint64_t total, void *arg) { return 0; }
 
 static int grow(rbd_image_t image, uint64_t size) { return rbd_resize2(image, size, false, no_progress, NULL); }
 
-static int snapshot(rbd_image_t image, const char *name) { return rbd_snap_create2(image, name, 0, no_progress, NULL); }
+static int snapshot(rbd_image_t image, const char *name) {
+	return rbd_snap_create2(image, name, RBD_SNAP_CREATE_SKIP_QUIESCE, no_progress, NULL);
+}
 */
 import "C"
 
@@ -146,7 +148,8 @@ func (i Image) Snapshots() (map[string]int64, error) {
 	return sizes, nil
 }
 
-// CreateSnapshot first asks every client of the image to quiesce.
+// CreateSnapshot relies on its caller to hold the writes of all gateways. Ceph's own quiesce
+// would keep them held for half a minute if one gateway fell silent.
 func (i Image) CreateSnapshot(name string) error {
 	return errorOf(C.snapshot(i.image, text(name)))
 }
