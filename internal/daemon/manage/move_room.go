@@ -26,7 +26,11 @@ func checkRoom(ctx context.Context, p *openPool, name string) error {
 func (m *Manager) guardRoom(ctx context.Context, j *journey) {
 	const pause = 2 * time.Second
 	volume := j.record.To.Volume
-	for p, err := m.poolAt(volume.Place); err == nil; {
+	p, err := m.poolAt(volume.Place)
+	if err != nil {
+		return
+	}
+	for {
 		select {
 		case <-j.move.Ended():
 			return
