@@ -113,8 +113,9 @@ func checkDeb(t *testing.T, older, newer string) {
 		t.Errorf("systemd-analyze verify says:\n%s", out)
 	}
 
-	// The suggested packages are all that pools and images need.
-	inside("apt-get install -y --no-install-recommends $(dpkg-query --show --showformat '${Suggests}' srptd | tr -d ,)")
+	// The suggested packages are all that pools and images need. udev runs only while the pool is in use.
+	inside("systemctl mask systemd-udevd.service systemd-udevd-control.socket systemd-udevd-kernel.socket systemd-udev-trigger.service")
+	inside("apt-get install -y --no-install-recommends udev $(dpkg-query --show --showformat '${Suggests}' srptd | tr -d ,)")
 
 	runner := exec.CommandContext(t.Context(), "go", "run", "../cmd/guest", "-cpus", "1", "-srptd", "none", "-timeout", "30m", "-v", "-env", "INSTALLED_ROOT="+root, "./booted")
 	runner.Stdout, runner.Stderr = t.Output(), t.Output()

@@ -13,6 +13,7 @@ const poolFile = "/etc/srptd/conf.d/pool.toml"
 // usePool leaves the disks "made" and "imported" in a pool that a reload has added.
 func usePool(s system) {
 	t := s.t
+	s.run("systemd-run --unit test-udev --property Type=notify /lib/systemd/systemd-udevd")
 	s.run("vgcreate vg0 " + lab.Loop(t, lab.Image(t, 96*lab.MiB)) + "; lvcreate --size 32m --thinpool vg0/thin")
 	lab.Write(t, s.path(poolFile), "[[pool]]\nname = \"fast\"\npath = \"lvm:vg0/thin\"\n")
 	s.run("systemctl reload srptd; srptd disk create made --pool fast --size 64MiB")
@@ -41,7 +42,7 @@ func leavePool(s system) {
 	if volumes := s.run("lvs vg0"); strings.Contains(volumes, "srptd") {
 		s.t.Errorf("the pool still has:\n%s", volumes)
 	}
-	s.run("rm " + poolFile + "; systemctl reload srptd; vgremove --yes --force vg0")
+	s.run("rm " + poolFile + "; systemctl reload srptd; vgremove --yes --force vg0; systemctl stop test-udev; rm -r /run/udev")
 }
 
 // checkSandbox holds the daemon to the rights that the first release had.
