@@ -13,12 +13,14 @@ const poolFile = "/etc/srptd/conf.d/pool.toml"
 // usePool leaves the disks "made" and "imported" in a pool that a reload has added.
 func usePool(s system) {
 	t := s.t
+	// LVM's own rule would run pvscan after each command, which only costs time.
+	s.run("mkdir -p /run/udev/rules.d; ln -s /dev/null /run/udev/rules.d/69-lvm.rules")
 	s.run("systemd-run --unit test-udev --property Type=notify /lib/systemd/systemd-udevd")
 	s.run("vgcreate vg0 " + lab.Loop(t, lab.Image(t, 96*lab.MiB)) + "; lvcreate --size 32m --thinpool vg0/thin")
 	lab.Write(t, s.path(poolFile), "[[pool]]\nname = \"fast\"\npath = \"lvm:vg0/thin\"\n")
 	s.run("systemctl reload srptd; srptd disk create made --pool fast --size 64MiB")
 	// A snapshot is given up after 5 s, which two runs of lvm can take in an emulated guest on a loaded machine.
-	s.run("for try in 1 2 3 4 5; do srptd snapshot create made@first && exit; done; exit 1")
+	s.run("for try in $(seq 10); do srptd snapshot create made@first && exit; done; exit 1")
 	lab.Contains(t, s.run("srptd snapshot export made@first >/run/stream; head -n 1 /run/stream"), "rbd diff v1")
 
 	// Only root can read the image, and qemu-img does not run as root.
@@ -32,6 +34,7 @@ func usePool(s system) {
 	lab.Contains(t, s.run("systemctl show srptd-convert.socket --property NAccepted"), "NAccepted=2")
 	log := s.run("journalctl --sync; journalctl --output cat --unit srptd-pool-helper")
 	lab.Contains(t, log, "lvm lvcreate", "reserve_metadata_snap")
+	lab.Eventually(t, "the pool to be measured", func() bool { _, status := s.try("srptd status --check"); return status == 0 })
 }
 
 // leavePool comes after the program has been replaced.
