@@ -85,49 +85,62 @@ func (f *file) flush(r *Request) bool {
 		r.stage = stageSynced
 		return f.advance(r)
 	}
+	q, leader := r.queue, r // Once r waits, another queue's round may finish it.
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.led {
 		r.stage = stageFollow
 		s.waiting.Push(r, &r.link)
-		s.gatherLocked()
-	} else {
-		s.led = true
-		r.stage = stageLead
-		r.queue.leaders.Push(r, &r.link)
+		leader = s.gatherLocked()
 	}
+	s.led = true
+	s.mu.Unlock()
+	appoint(leader, q)
 	return false
 }
 
-// gatherLocked starts a round that is gathering if all have come, and otherwise waits for one more.
-func (s *flusher) gatherLocked() {
+// gatherLocked returns the leader of a round that is gathering if all have come, and otherwise waits for one more.
+func (s *flusher) gatherLocked() (leader *Request) {
 	switch {
 	case s.expected == 0:
 	case s.waiting.Len() >= s.expected, now() > s.until:
-		s.appointLocked()
+		return s.nextLeaderLocked()
 	case s.timer == nil:
 		s.timer = time.AfterFunc(s.gap, s.stopGathering)
 	default:
 		s.timer.Reset(s.gap)
 	}
+	return nil
 }
 
 // stopGathering may be left over from an earlier round, and then only starts this one early.
 func (s *flusher) stopGathering() {
+	var leader *Request
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.expected != 0 {
-		s.appointLocked()
+		leader = s.nextLeaderLocked()
 	}
+	s.mu.Unlock()
+	appoint(leader, nil)
 }
 
-// appointLocked has the oldest request that waits, if any does, lead the next round.
-func (s *flusher) appointLocked() {
-	next := s.waiting.Pop()
-	s.led, s.expected = next != nil, 0
-	if next != nil {
-		next.stage = stageLead
-		next.queue.Complete(next)
+// nextLeaderLocked takes the oldest request that waits, if any does.
+func (s *flusher) nextLeaderLocked() *Request {
+	leader := s.waiting.Pop()
+	s.led, s.expected = leader != nil, 0
+	return leader
+}
+
+// appoint has a request, if there is one, lead the next round. own is the caller's queue, if it has one.
+// The flusher must not be locked, since the Wake of another queue may poll it and so start the round.
+func appoint(leader *Request, own *Queue) {
+	if leader == nil {
+		return
+	}
+	leader.stage = stageLead
+	if leader.queue == own {
+		own.leaders.Push(leader, &leader.link)
+	} else {
+		leader.queue.Complete(leader)
 	}
 }
 
@@ -152,10 +165,9 @@ func (f *file) endRound(leader *Request) bool {
 	took, all := now()-s.began, 1+followers.Len()+s.waiting.Len()
 	if all > 1 && took >= slowRound && leader.Err == nil && !f.paths[sys.Flush].pace.Quick() {
 		s.expected, s.gap, s.until = all, min(took/gapPart, longestGap), now()+took
-		s.gatherLocked()
+		next = s.gatherLocked()
 	} else {
-		next = s.waiting.Pop()
-		s.led = next != nil
+		next = s.nextLeaderLocked()
 	}
 	s.mu.Unlock()
 
@@ -169,14 +181,7 @@ func (f *file) endRound(leader *Request) bool {
 			q.handBack(r)
 		}
 	}
-	if next != nil {
-		next.stage = stageLead
-		if next.queue == q {
-			q.leaders.Push(next, &next.link)
-		} else {
-			next.queue.Complete(next)
-		}
-	}
+	appoint(next, q)
 	if broken {
 		return s.refuse(leader)
 	}

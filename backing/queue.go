@@ -115,6 +115,7 @@ func (q *Queue) FD() int {
 }
 
 // Complete is how a store finishes a request from any goroutine, after setting r.Err.
+// It may call Wake, so the store should hold no lock of its own.
 func (q *Queue) Complete(r *Request) {
 	// Once r is in the mailbox, the owner may finish it and call Close.
 	q.waking.Add(1)
