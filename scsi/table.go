@@ -24,7 +24,8 @@ func primaryCommands() []spec {
 	return []spec{
 		{name: "TEST UNIT READY", Layout: cdb.Plain("00 00000000 00"), needs: needsReady | classProbe, start: (*Task).succeed},
 		{name: "REQUEST SENSE", Layout: cdb.Plain("03 01 0000 ff 00"), start: requestSense},
-		{name: "INQUIRY", Layout: cdb.Plain("12 01 ff ffff 00"), start: inquire},
+		// Until a target has answered, Linux puts the LUN in the top bits of byte 1, as SCSI-2 did. They are ignored.
+		{name: "INQUIRY", Layout: cdb.Plain("12 e1 ff ffff 00"), start: inquire},
 		{name: "MODE SELECT(6)", Layout: cdb.Plain("15 10 0000 ff 00"), needs: controls | needShared, start: modeSelect},
 		{name: "MODE SENSE(6)", Layout: cdb.Plain("1a 08 ff ff ff 00"), needs: inquires | tellsCache, start: modeSense},
 		{name: "SEND DIAGNOSTIC", Layout: cdb.Plain("1d 17 00 0000 00"), needs: controls | needDescribed, start: sendDiagnostic},
