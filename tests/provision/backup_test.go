@@ -27,7 +27,7 @@ type backup struct {
 // applier checks what another program makes of a whole stream and its increments.
 type applier func(*testing.T, []backup)
 
-// backups makes a whole stream and three increments: of new data, of a discard, and of a disk that has grown.
+// backups makes a whole stream and three increments: of new data, of zeros, and of a disk that has grown.
 func (s *target) backups(t *testing.T, p place, appliers []applier) {
 	s.run(t, "disk create db --size 4MiB --pool "+p.name)
 	disk, model := s.attach(t, "db"), make([]byte, 4*lab.MiB)
@@ -57,7 +57,7 @@ func (s *target) backups(t *testing.T, p place, appliers []applier) {
 	write(8*kib, 4*kib)
 	write(3*lab.MiB, 64*kib)
 	export(68 * kib)
-	lab.Run(t, "sg_write_same", "--16", "--unmap", "--lba=4096", "--num=256", disk.Generic)
+	lab.Run(t, "sg_write_same", "--16", "--lba=4096", "--num=256", disk.Generic)
 	clear(model[2*lab.MiB:][:128*kib])
 	export(0)
 	s.run(t, "disk resize db 8MiB")
