@@ -261,7 +261,8 @@ func TestMoveKilledAtEachStep(t *testing.T) {
 				victim := exec.CommandContext(r.ctx, os.Args[0], "-test.run=^TestMoveVictim$")
 				victim.Env = append(os.Environ(), "SRPTD_TEST_VICTIM_DIR="+r.dir, "SRPTD_TEST_VICTIM_CASE="+name, fmt.Sprint("SRPTD_TEST_VICTIM_STEP=", step))
 				output, err := victim.CombinedOutput()
-				if killed = err != nil; killed && victim.ProcessState.Exited() {
+				killed = err != nil
+				if killed && victim.ProcessState.Exited() {
 					t.Fatalf("at step %d: %s", step, output)
 				}
 				r.start()

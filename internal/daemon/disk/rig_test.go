@@ -197,7 +197,8 @@ func (s *slowStore) Info() backing.Info {
 }
 
 func (s *slowStore) Submit(q *backing.Queue, r *backing.Request) bool {
-	if r.Err = backing.Check(s, r); r.Err != nil {
+	r.Err = backing.Check(s, r)
+	if r.Err != nil {
 		return true
 	}
 	time.AfterFunc(s.delay(), func() {

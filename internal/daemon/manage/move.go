@@ -62,7 +62,8 @@ func (m *Manager) MoveDisk(ctx context.Context, by api.Caller, name string, requ
 // movable returns the name of a disk, of either source, that the caller may move.
 func (m *Manager) movable(by api.Caller, name string) (string, error) {
 	name, err := parseName("disk", name)
-	if err = cmp.Or(mayChange(by), err); err != nil {
+	err = cmp.Or(mayChange(by), err)
+	if err != nil {
 		return "", err
 	}
 	_, err = m.Disk(context.Background(), by, name)
@@ -168,7 +169,8 @@ func (m *Manager) arrived(ctx context.Context, c *catalog.Catalog, record catalo
 func (m *Manager) prepareMove(ctx context.Context, by api.Caller, record *catalog.Move, size int64, grow bool) (err error) {
 	var p *openPool
 	if v := record.To.Volume; v.ID != "" {
-		if p, err = m.poolAt(v.Place); err == nil {
+		p, err = m.poolAt(v.Place)
+		if err == nil {
 			record.Size, err = p.roundSize(ctx, max(size, minSize))
 		}
 		if err == nil {
@@ -201,7 +203,8 @@ func (m *Manager) prepareMove(ctx context.Context, by api.Caller, record *catalo
 		return err
 	}
 	m.step("make the new volume of disk " + record.Disk)
-	if err = p.Create(ctx, record.To.Volume.ID, record.Size); err == nil {
+	err = p.Create(ctx, record.To.Volume.ID, record.Size)
+	if err == nil {
 		record.To.Path, err = p.Path(ctx, record.To.Volume.ID)
 	}
 	if err == nil {

@@ -88,7 +88,8 @@ func (js *journeys) noteUntidy(id pool.ID, err error) {
 	if js.untidy == nil {
 		js.untidy = map[pool.ID]error{}
 	}
-	if delete(js.untidy, id); err != nil {
+	delete(js.untidy, id)
+	if err != nil {
 		js.untidy[id] = err
 	}
 }

@@ -93,7 +93,8 @@ func (m *Manager) tidyMove(ctx context.Context, id pool.ID) {
 		return
 	}
 	defer op.end()
-	if err = m.deleteSpare(ctx, c, record); err == nil {
+	err = m.deleteSpare(ctx, c, record)
+	if err == nil {
 		err = m.change(ctx, func(c *catalog.Catalog) error {
 			m.step("drop the record of the move of disk " + record.Disk)
 			return c.RemoveMove(record)
