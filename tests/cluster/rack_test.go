@@ -152,6 +152,10 @@ func (r *rack) powerOn(ctx context.Context, m *outlet, abort func()) {
 
 var kernelFault = regexp.MustCompile(`(?m)^.* kernel: .*(WARNING:|\bBUG\b|Oops|Call Trace:|Out of memory:|Split-Brain).*$`)
 
+// drbdSleeps matches a warning of Linux 6.12 about DRBD's own thread, which writes its metadata
+// inside an RCU read section once it has fenced its peer.
+var drbdSleeps = regexp.MustCompile(`(?m)^.* WARNING: .* rcu_note_context_switch.*\n(?:.*\n){1,60}?.* drbd_uuid_new_current\+.*\n.* w_after_conn_state_ch\+`)
+
 // newJournal makes the file that takes a machine's log, through all its boots.
 func (r *rack) newJournal(name string) *os.File {
 	dir := *logs
@@ -163,7 +167,10 @@ func (r *rack) newJournal(name string) *os.File {
 	r.t.Cleanup(func() {
 		lab.Must(r.t, file.Close())
 		text := lab.Read(r.t, file.Name())
-		if found := kernelFault.FindAllString(text, 5); found != nil {
+		if drbdSleeps.MatchString(text) {
+			r.t.Logf("the kernel of %s has warned of a known fault in DRBD", name)
+		}
+		if found := kernelFault.FindAllString(drbdSleeps.ReplaceAllString(text, ""), 5); found != nil {
 			r.t.Errorf("the kernel of %s complained:\n%s", name, strings.Join(found, "\n"))
 		}
 		if r.t.Failed() {
