@@ -17,7 +17,9 @@ import (
 // serveAPI answers on the admin socket, and on the TCP address that has been prepared, if any.
 func (d *Daemon) serveAPI() {
 	keeper := remote.NewKeeper(d.tokenDir, d.managed, d.log)
-	routes := rest.NewServer(rest.Backend{Service: d.managed, Keys: keeper})
+	routes := rest.NewServer(rest.Backend{Service: d.managed, Keys: keeper, Withheld: func(by api.Caller, err error) {
+		d.log.WithField("by", by.Name).WithField("reason", err.Error()).Warn("API request failed")
+	}})
 	others := admin.WithProfiles(admin.Handler(d), func() bool { return d.Config().Pprof })
 	onSocket := func(w http.ResponseWriter, r *http.Request) {
 		if !rest.Owns(r) {

@@ -16,6 +16,8 @@ type Backend struct {
 	api.Service
 	// Keys is used only for requests on the socket.
 	Keys api.Tokens
+	// Withheld, if set, gets the whole text of each error that a token was told without its paths.
+	Withheld func(api.Caller, error)
 }
 
 // spec describes a route.
@@ -80,6 +82,19 @@ type call struct {
 	by  api.Caller
 }
 
+// tell returns an error as the caller may read it.
+func (c call) tell(err error) error {
+	if c.by.Grant == nil {
+		return err
+	}
+	told := ErrorOf(err)
+	told.Message = api.HidePaths(told.Message)
+	if told.Message != err.Error() && c.Withheld != nil {
+		c.Withheld(c.by, err)
+	}
+	return told
+}
+
 // route is a spec whose bodies are JSON. Its types hold the client to the server.
 type route[In, Out any] struct{ *spec }
 
@@ -92,7 +107,10 @@ func define[In, Out any](s spec, perform func(call, In) (Out, error)) route[In, 
 		}
 		out, err := perform(c, in)
 		if err != nil {
-			return err
+			return c.tell(err)
+		}
+		if outcome, is := any(&out).(interface{ HidePaths() }); is && c.by.Grant != nil {
+			outcome.HidePaths()
 		}
 		return answer(w, http.StatusOK, out)
 	}

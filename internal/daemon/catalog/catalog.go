@@ -135,6 +135,14 @@ func (c *Catalog) Pool(name string) (config.Pool, bool) {
 // DiskDamage returns why a disk's record cannot be read, or nil.
 func (c *Catalog) DiskDamage(name string) error { return c.damaged[diskFile(name)] }
 
+// HostDamage returns why a host's record cannot be read, or nil.
+func (c *Catalog) HostDamage(name string) error { return c.damaged[hostFile(name)] }
+
+// SlotDamaged reports whether the record of a host's LUN cannot be read.
+func (c *Catalog) SlotDamaged(host string, lun config.LUN) bool {
+	return len(c.damaged) > 0 && c.damaged[slotFile(host, lun)] != nil
+}
+
 // Damage returns the errors of the records that cannot be read.
 func (c *Catalog) Damage() (errs []error) {
 	for _, name := range slices.Sorted(maps.Keys(c.damaged)) {

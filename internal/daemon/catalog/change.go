@@ -1,11 +1,14 @@
 package catalog
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"slices"
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/api"
+	"github.com/srptd/srptd/internal/daemon/state"
 )
 
 // Each change is checked as the files are, and is on stable media before it can be read.
@@ -15,6 +18,30 @@ const (
 	MaxDisks = int(config.MaxLUN) + 1
 	MaxHosts = 16384
 )
+
+// write replaces a record, which was old if had is set. A write can fail after it has replaced the file, and that is taken
+// back: the next start would carry out what was refused, such as the rollback of a disk that has been in use since.
+func write[T Disk | Host | Slot, P interface {
+	*T
+	state.Entry
+}](dir *state.Dir, name state.EntryName, record, old T, had bool) error {
+	err := dir.WriteEntry(name, P(&record))
+	if err == nil {
+		return nil
+	}
+	var stored T
+	_, _ = dir.ReadEntry(name, P(&stored)) // What cannot be read is not the new record.
+	found, _ := json.Marshal(stored)
+	wanted, _ := json.Marshal(record)
+	switch { // The first failure is the one to report.
+	case !bytes.Equal(found, wanted):
+	case had:
+		_ = dir.WriteEntry(name, P(&old))
+	default:
+		_ = dir.RemoveEntry(name)
+	}
+	return err
+}
 
 // CheckNewDisk says why no disk of this name can be made.
 func (c *Catalog) CheckNewDisk(name string) error {
@@ -59,7 +86,7 @@ func (c *Catalog) PutSharedDisk(d Disk) error {
 	if d.Pooled() && c.pools[d.Volume.Pool].Path != d.Volume.Place {
 		return api.Conflict.Errorf("a reload has changed the pool %s meanwhile; try again", d.Volume.Pool)
 	}
-	if err := c.dir.WriteEntry(diskFile(d.Name), &d); err != nil {
+	if err := write(c.dir, diskFile(d.Name), d, old, found); err != nil {
 		return err
 	}
 	c.mu.Lock()
@@ -131,7 +158,7 @@ func (c *Catalog) AddHost(h Host) error {
 	if err := c.CheckNewHost(h); err != nil {
 		return err
 	}
-	if err := c.dir.WriteEntry(hostFile(h.Name), &h); err != nil {
+	if err := write(c.dir, hostFile(h.Name), h, Host{}, false); err != nil {
 		return err
 	}
 	c.mu.Lock()
@@ -182,7 +209,8 @@ func (c *Catalog) PutSlot(s Slot) error {
 	if found && !links[i].Vacant && !s.Vacant {
 		return api.Conflict.Errorf("LUN %d of host %s is taken; choose another, or leave it to srptd", s.LUN, s.Host)
 	}
-	if err := c.dir.WriteEntry(slotFile(s.Host, s.LUN), &s); err != nil {
+	old, had := c.slots[slotFile(s.Host, s.LUN)]
+	if err := write(c.dir, slotFile(s.Host, s.LUN), s, old, had); err != nil {
 		return err
 	}
 	c.mu.Lock()
@@ -197,7 +225,7 @@ func (c *Catalog) PutSlot(s Slot) error {
 		links = slices.Insert(slices.Clone(links), i, link)
 	}
 	c.slots[slotFile(s.Host, s.LUN)], c.byHost[s.Host] = s, links
-	c.byDisk[s.Disk] = slices.DeleteFunc(slices.Clone(c.byDisk[s.Disk]), func(l Link) bool { return l.Host == s.Host })
+	c.byDisk[s.Disk] = slices.DeleteFunc(slices.Clone(c.byDisk[s.Disk]), func(l Link) bool { return l.Host == s.Host && l.LUN == s.LUN })
 	if !s.Vacant {
 		c.byDisk[s.Disk] = append(c.byDisk[s.Disk], link)
 	} else if len(c.byDisk[s.Disk]) == 0 {

@@ -8,6 +8,7 @@ import (
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon/catalog"
+	"github.com/srptd/srptd/internal/daemon/state"
 )
 
 // These say what a caller may see and change. To a confined token, what it may not see does not exist.
@@ -80,6 +81,19 @@ func checkQuota(by api.Caller, c *catalog.Catalog, more int64) error {
 	return nil
 }
 
+// checkNameUnused keeps a token from the name of a disk that has been forgotten or has left the files,
+// since a new disk would set that one's identity and reservations aside.
+func checkNameUnused(by api.Caller, c *catalog.Catalog, name string) error {
+	if !confined(by) {
+		return nil
+	}
+	_, remembered, err := c.Dir().Lookup(state.NameKey(name))
+	if remembered {
+		return api.Conflict.Errorf("the name %s is taken, by a disk that is not served now", name)
+	}
+	return err
+}
+
 // parseName reads the name of something that may exist, also in a file.
 func parseName(what, text string) (string, error) {
 	name, err := config.ParseName(text)
@@ -121,6 +135,8 @@ func (m *Manager) managedDisk(by api.Caller, name string) (catalog.Disk, error) 
 	switch {
 	case found && maySeeDisk(by, &d):
 		return d, nil
+	case found && owns(by, d.Maker): // To be told that it is gone would pass for a deletion.
+		return catalog.Disk{}, api.Forbidden.Errorf("disk %s is in a pool that the token is not granted", name)
 	case confined(by):
 	case c.FileDisk(name) != nil:
 		return d, api.Conflict.Errorf("disk %s comes from %s; change it there, and run `srptd reload`", name, c.FileDisk(name).Pos)

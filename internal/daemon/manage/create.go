@@ -45,7 +45,11 @@ func (m *Manager) CreateDisk(ctx context.Context, by api.Caller, request api.Cre
 	if err != nil {
 		return api.DiskOutcome{}, err
 	}
-	return m.withDisk(ctx, by, d.Name, outcome)
+	made, err := m.withDisk(ctx, by, d.Name, outcome)
+	if err == nil && !made.Changed && made.Disk.State != string(admin.DiskOnline) {
+		made.Warnings = append(made.Warnings, fmt.Sprintf("disk %s is %s; see `srptd disk show %[1]s`", d.Name, made.Disk.State))
+	}
+	return made, err
 }
 
 // newDisk returns the record of a disk that has no store yet.
@@ -135,7 +139,9 @@ func (m *Manager) makeDisk(ctx context.Context, by api.Caller, d catalog.Disk, f
 	}
 	intent := d
 	intent.Intent.Kind = catalog.Creating
-	err = m.record(ctx, intent, func(c *catalog.Catalog) error { return cmp.Or(c.CheckNewDisk(d.Name), checkQuota(by, c, d.Size)) })
+	err = m.record(ctx, intent, func(c *catalog.Catalog) error {
+		return cmp.Or(c.CheckNewDisk(d.Name), checkNameUnused(by, c, d.Name), checkQuota(by, c, d.Size))
+	})
 	if err != nil {
 		return nil, err
 	}

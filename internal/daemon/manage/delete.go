@@ -28,21 +28,41 @@ func (m *Manager) DeleteDisk(ctx context.Context, by api.Caller, name string, sn
 	case len(d.Snapshots) > 0 && !snapshots:
 		return api.Outcome{}, api.Conflict.Errorf("disk %s has snapshots (%d); delete them first, or add --snapshots", d.Name, len(d.Snapshots))
 	}
+	if err := m.checkMounted(op.ctx, d); err != nil {
+		return api.Outcome{}, err
+	}
 	d.Intent = catalog.Intent{Kind: catalog.Deleting}
 	err = m.record(op.ctx, d, func(c *catalog.Catalog) error {
 		return cmp.Or(c.CheckUnmapped(d.Name), m.checkUnread(d, d.Snapshots...))
 	})
 	// The data is to go, so it is no matter if the store has not closed cleanly.
-	if now, _ := m.managedDisk(by, d.Name); now.Intent.Kind != catalog.Deleting {
-		return api.Outcome{}, err
+	if now, lookErr := m.managedDisk(by, d.Name); now.Intent.Kind != catalog.Deleting {
+		return api.Outcome{}, cmp.Or(err, lookErr, errStopped)
 	}
 	if err := m.settle(op.ctx, d.Name); err != nil {
 		return api.Outcome{}, err
 	}
 	if _, err := m.managedDisk(by, d.Name); err == nil {
 		return api.Outcome{}, api.Conflict.Errorf("disk %s is in use, by another program or gateway or through a map that a reload has added; it is not deleted", d.Name)
+	} else if !hasCode(err, api.NotFound) {
+		return api.Outcome{}, err
 	}
 	return m.changed(by, fmt.Sprintf("deleted disk %s from pool %s", d.Name, d.Volume.Pool)), nil
+}
+
+// checkMounted refuses to take an empty mount point for a pool in which the disk's data has been destroyed.
+func (m *Manager) checkMounted(ctx context.Context, d catalog.Disk) error {
+	p, err := m.poolAt(d.Volume.Place)
+	if err != nil || p.kind != pool.Directory {
+		return err
+	}
+	switch _, err := p.Path(ctx, d.Volume.ID); {
+	case errors.Is(err, pool.ErrNotFound):
+		return api.Conflict.Errorf("pool %s does not have disk %s; see that the pool is mounted or, if the data is gone for good, run `srptd disk forget %[2]s`", d.Volume.Pool, d.Name)
+	case errors.Is(err, pool.ErrTimeout):
+		return coded(err)
+	}
+	return nil // The deletion meets any other trouble itself.
 }
 
 // absent is the outcome of removing what is not there. The name has been checked.
@@ -173,7 +193,7 @@ func (m *Manager) ForgetDisk(ctx context.Context, by api.Caller, name string) (a
 	}
 	var warnings []string
 	if err := m.drop(op.ctx, name); err != nil {
-		if _, stillThere := m.managedDisk(by, name); stillThere == nil {
+		if _, lookErr := m.managedDisk(by, name); !hasCode(lookErr, api.NotFound) {
 			return api.Outcome{}, err
 		}
 		warnings = []string{err.Error()}

@@ -85,7 +85,10 @@ func (m *Manager) describeFromFile(by api.Caller, c *catalog.Catalog, entry conf
 
 func withoutPaths(by api.Caller, info api.Disk) api.Disk {
 	if by.Grant != nil {
-		info.Path, info.Source = "", ""
+		info.Path, info.Source, info.Problem = "", "", api.HidePaths(info.Problem)
+		if info.Move != nil {
+			info.Move.Message = api.HidePaths(info.Move.Message)
+		}
 	}
 	return info
 }

@@ -87,7 +87,7 @@ func (m *Manager) CreateHost(ctx context.Context, by api.Caller, request api.Cre
 		case found:
 			outcome.Outcome = unchanged(fmt.Sprintf("host %s exists already", name))
 		default:
-			if err := cmp.Or(checkTokenHost(by, c, allows), c.CheckNewHost(want), m.checkNoneTaken(ctx, by, allows)); err != nil {
+			if err := cmp.Or(checkTokenHostName(by, c, name), checkTokenHost(by, c, allows), c.CheckNewHost(want), m.checkNoneTaken(ctx, by, allows)); err != nil {
 				return err
 			}
 			if err := c.AddHost(want); err != nil {
@@ -100,6 +100,24 @@ func (m *Manager) CreateHost(ctx context.Context, by api.Caller, request api.Cre
 		return nil
 	})
 	return outcome, err
+}
+
+// checkTokenHostName refuses a name by which a token's host would catch what is meant for another:
+// the maps of a token that is granted a host of that name, or the block of an address.
+func checkTokenHostName(by api.Caller, c *catalog.Catalog, name string) error {
+	if !confined(by) {
+		return nil
+	}
+	if _, err := config.ParseAllow(name); err == nil {
+		return api.Forbidden.Errorf("a token's host cannot have a name that reads as an allow entry; choose another than %s", name)
+	}
+	tokens, err := c.Dir().Tokens()
+	for _, t := range tokens {
+		if api.Owner(t.Owner) != by.Grant.Owner && slices.Contains(t.Hosts, name) {
+			return api.Conflict.Errorf("the name %s is taken", name)
+		}
+	}
+	return err
 }
 
 // checkTokenHost holds a token to hosts whose entries overlap no other's.
@@ -175,6 +193,8 @@ func (m *Manager) DeleteHost(ctx context.Context, by api.Caller, name string) (o
 	err = m.change(ctx, func(c *catalog.Catalog) error {
 		h, found := c.Host(name)
 		switch {
+		case mayUseHost(by, c, name) && c.HostDamage(name) != nil:
+			return c.HostDamage(name)
 		case !mayUseHost(by, c, name), !found && c.FileHost(name) == nil:
 			outcome = absent("host", name)
 			return nil

@@ -103,6 +103,8 @@ type Manager struct {
 	shares map[string]*share
 	// unsettled has, by disk, why its unfinished operation could not be ended at the last try.
 	unsettled map[string]error
+	// draining has SyncHost's channel for each unmap whose commands may still be in a store.
+	draining map[ends]<-chan struct{}
 
 	journeys journeys
 }
@@ -125,6 +127,7 @@ func New(opts Options) *Manager {
 		target: opts.Target, log: opts.Log, openPool: opts.OpenPool, step: opts.Step,
 		pools: map[string]*openPool{}, busy: map[string]*holder{}, unsettled: map[string]error{},
 		openStore: opts.OpenStore, readings: map[*reading]bool{}, shares: map[string]*share{},
+		draining: map[ends]<-chan struct{}{},
 	}
 	if m.step == nil {
 		m.step = func(string) {}

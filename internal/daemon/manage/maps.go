@@ -126,7 +126,7 @@ func readOnly(set bool) string {
 
 func (m *Manager) addMap(by api.Caller, c *catalog.Catalog, request api.CreateMap) (api.Outcome, error) {
 	history := m.target.History(request.Host)
-	lun, err := chooseLUN(c.LinksOfHost(request.Host), history, request)
+	lun, err := chooseLUN(c, history, request)
 	if err != nil {
 		return api.Outcome{}, err
 	}
@@ -147,8 +147,9 @@ func (m *Manager) addMap(by api.Caller, c *catalog.Catalog, request api.CreateMa
 }
 
 // chooseLUN passes over a LUN at which the host may still have a device, even one of the same disk,
-// whose data may have been rolled back since the host cached it. links is sorted by LUN.
-func chooseLUN(links []catalog.Link, history History, request api.CreateMap) (config.LUN, error) {
+// whose data may have been rolled back since the host cached it.
+func chooseLUN(c *catalog.Catalog, history History, request api.CreateMap) (config.LUN, error) {
+	links := c.LinksOfHost(request.Host)
 	const force = "once the host has deleted its old device (`srptd rescan` does), add --force"
 	if request.LUN != nil {
 		lun := config.LUN(*request.LUN)
@@ -164,7 +165,7 @@ func chooseLUN(links []catalog.Link, history History, request api.CreateMap) (co
 	}
 	for lun := config.LUN(0); lun <= highest; lun++ {
 		had := len(links) > 0 && links[0].LUN == lun
-		taken := had && !links[0].Vacant
+		taken := had && !links[0].Vacant || c.SlotDamaged(request.Host, lun)
 		if had {
 			links = links[1:]
 		}
@@ -176,39 +177,4 @@ func chooseLUN(links []catalog.Link, history History, request api.CreateMap) (co
 		return 0, api.Full.Errorf("host %s has a disk at every LUN up to %d", request.Host, highest)
 	}
 	return 0, api.Full.Errorf("host %s has had a disk at every LUN up to %d, which is the highest that it can address; %s", request.Host, highest, force)
-}
-
-// Unmap implements api.Service. It returns once no command of the host can reach the disk, or with a warning.
-func (m *Manager) Unmap(ctx context.Context, by api.Caller, disk, host string) (outcome api.Outcome, err error) {
-	disk, host, err = parseEnds(by, disk, host)
-	if err != nil {
-		return outcome, err
-	}
-	var drained <-chan struct{}
-	err = m.change(ctx, func(c *catalog.Catalog) error {
-		link, mapped := linkOf(c, disk, host)
-		d, _ := c.Disk(disk)
-		switch {
-		case !mapped || !maySeeDisk(by, &d) || !mayUseHost(by, c, host):
-			outcome = unchanged(fmt.Sprintf("disk %s is not mapped to host %s", disk, host))
-			if err := m.checkEnds(by, c, disk, host); hasCode(err, api.NotFound) {
-				outcome.Warnings = []string{err.Error()}
-			}
-			return nil
-		case !link.Managed():
-			return api.Conflict.Errorf("disk %s is mapped to host %s at %s; take that out, and run `srptd reload`", disk, host, link.Pos)
-		}
-		link.Vacant = true
-		m.step("record an unmap of disk " + disk)
-		if err := c.PutSlot(link.Slot); err != nil {
-			return err
-		}
-		drained = m.target.SyncHost(host)
-		outcome = m.changed(by, fmt.Sprintf("disk %s is no longer LUN %d of host %s", disk, link.LUN, host))
-		return nil
-	})
-	if drained != nil {
-		outcome.Warnings = append(awaitDrain(ctx, drained), m.unclaimShared(ctx, disk)...)
-	}
-	return outcome, err
 }

@@ -3,12 +3,14 @@ package manage
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon/catalog"
+	"github.com/srptd/srptd/internal/daemon/pool"
 )
 
 // takeManaged takes a managed disk that the caller may change, and returns its record.
@@ -99,6 +101,10 @@ func (m *Manager) resizeVolume(ctx context.Context, by api.Caller, d catalog.Dis
 func (m *Manager) settleResize(ctx context.Context, d catalog.Disk) error {
 	p, err := m.poolAt(d.Volume.Place)
 	if err != nil {
+		return err
+	}
+	// Unlike a listing, Path waits for a Grow that has been given up and is still running.
+	if _, err := p.Path(ctx, d.Volume.ID); errors.Is(err, pool.ErrTimeout) {
 		return err
 	}
 	volume, _, err := p.findVolume(ctx, d.Volume.ID)
