@@ -44,8 +44,13 @@ func (s *subject) hidesHostsVolumes(t *testing.T) {
 			t.Errorf("udev has read the volume:\n%s", seen)
 		}
 		lab.Try(t, "blockdev", "--rereadpt", path)
-		if devices := lab.Run(t, "lsblk", "--noheadings", "--output", "TYPE", path); strings.Contains(devices, "part") {
-			t.Errorf("the volume has partitions:\n%s", devices)
+		// ZFS 2.1 can give partitions devices in spite of volmode=dev. udev must leave those unread too.
+		lab.Run(t, "udevadm", "settle")
+		for _, partition := range strings.Fields(lab.Run(t, "lsblk", "--noheadings", "--list", "--paths", "--output", "NAME", path))[1:] {
+			seen := lab.Run(t, "udevadm", "info", partition)
+			if strings.Contains(seen, "ID_PART_ENTRY") || !strings.Contains(seen, "UDEV_DISABLE_PERSISTENT_STORAGE_RULES_FLAG=1") {
+				t.Errorf("udev has read a partition of the volume:\n%s", seen)
+			}
 		}
 
 		must(t, os.Rename(rig.PoolRules, rig.PoolRules+".off"))

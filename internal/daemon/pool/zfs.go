@@ -152,7 +152,8 @@ func (z *zfs) idOf(dataset string) (ID, bool) {
 	return id, ok && dataset == z.volume(id)
 }
 
-// zvolProperties hide a host's partitions from this machine, and let snapshots be opened.
+// zvolProperties let snapshots be opened, and ask ZFS to hide a host's partitions from this machine.
+// Not every release does, so the udev rule covers those too.
 func zvolProperties(id ID, origin Ref) []string {
 	return []string{"-o", "volmode=dev", "-o", "snapdev=visible", "-o", zfsMark + "=" + markOf(id, origin)}
 }
