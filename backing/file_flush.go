@@ -161,7 +161,8 @@ func (f *file) endRound(leader *Request) bool {
 	s, q := &f.flusher, leader.queue
 	f.judgeRound(leader.Err)
 	s.mu.Lock()
-	followers, next := s.round.Take(), (*Request)(nil)
+	followers := s.round.Take()
+	var next *Request
 	took, all := now()-s.began, 1+followers.Len()+s.waiting.Len()
 	if all > 1 && took >= slowRound && leader.Err == nil && !f.paths[sys.Flush].pace.Quick() {
 		s.expected, s.gap, s.until = all, min(took/gapPart, longestGap), now()+took

@@ -42,7 +42,9 @@ func follow(t *testing.T, page string) *reader {
 	lab.Must(t, err)
 	t.Setenv("SOURCE", root)
 	t.Chdir(t.TempDir())
-	t.Cleanup(func() { lab.Run(t, "rm", "-rf", "/etc/srptd", "/var/lib/srptd", "/run/srptd", "/srv/disk.img", "/srv/pool") })
+	t.Cleanup(func() {
+		lab.Run(t, "rm", "-rf", "/etc/srptd", "/var/lib/srptd", "/run/srptd", "/srv/disk.img", "/srv/pool")
+	})
 	r := &reader{t: t}
 	for _, command := range commands {
 		t.Log("$", command.Line)

@@ -173,7 +173,7 @@ func (s *subject) exports(t *testing.T) (id pool.ID, exports []export) {
 		d.scribble(t, model, 8*mib-64*kib, 64*kib)
 	})
 	round(4*kib, func(d disk) { d.scribble(t, model, 8*mib-4*kib, 4*kib) })
-	model = append(model, make([]byte, 4*mib)...)
+	model = slices.Concat(model, make([]byte, 4*mib))
 	must(t, s.Grow(ctx, id, 12*mib))
 	round(8*kib, func(d disk) {
 		// The discard ends one of Ceph's objects, and takes the whole of another.

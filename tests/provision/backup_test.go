@@ -62,7 +62,7 @@ func (s *target) backups(t *testing.T, p place, appliers []applier) {
 	export(0)
 	s.run(t, "disk resize db 8MiB")
 	lab.Write(t, disk.Sysfs+"/rescan", "1")
-	model = append(model, make([]byte, 4*lab.MiB)...)
+	model = slices.Concat(model, make([]byte, 4*lab.MiB))
 	write(8*lab.MiB-16*kib, 16*kib)
 	export(16 * kib)
 	s.holds(t, "db", disk, model)

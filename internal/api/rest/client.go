@@ -98,7 +98,7 @@ func (r route[In, Out]) ask(ctx context.Context, c *Client, values params, in In
 			return out, err
 		}
 	}
-	return decode[Out](c.send(ctx, r.spec, values, bytes.NewReader(body)))
+	return decode[Out](c.send(ctx, r.spec, values, bytes.NewReader(body))) //nolint:bodyclose // decode closes it.
 }
 
 func snapshotParams(s api.SnapshotName) params { return params{"disk": s.Disk, "snapshot": s.Name} }

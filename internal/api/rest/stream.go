@@ -46,7 +46,7 @@ func (c *Client) Import(ctx context.Context, _ api.Caller, request api.Import, b
 	} else {
 		body = io.NopCloser(body) // It stays the caller's.
 	}
-	return decode[api.DiskOutcome](c.send(ctx, importDisk, values, body))
+	return decode[api.DiskOutcome](c.send(ctx, importDisk, values, body)) //nolint:bodyclose // decode closes it.
 }
 
 // exportWriter holds the status back until there is data, so that an early failure is an ordinary error.
