@@ -78,11 +78,10 @@ func (b *backlog) init(ctx context.Context) {
 // close gives all answers, and puts off no more.
 func (b *backlog) close() {
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	b.closed, b.changes = true, nil
-	b.answerWhile(func(answer) bool { return true })
 	b.work.Broadcast()
 	b.progress.Broadcast()
+	b.unlockAndAnswer(func(answer) bool { return true })
 }
 
 func (b *backlog) follow(horizon int64) {
@@ -145,16 +144,22 @@ func (b *backlog) stalled() bool { return time.Since(b.advanced) > longestGap }
 // hurry gives the answers that have waited too long.
 func (b *backlog) hurry() {
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.answerWhile(func(a answer) bool {
+	b.unlockAndAnswer(func(a answer) bool {
 		return b.stalled() || time.Since(b.answered) > longestGap || time.Since(a.since) > longestDelay
 	})
 }
 
-func (b *backlog) answerWhile(due func(answer) bool) {
-	for len(b.answers) != 0 && due(b.answers[0]) {
-		a := b.answers[0]
-		b.answers, b.answered = b.answers[1:], time.Now()
+// unlockAndAnswer gives the oldest answers, as far as they are due. It lets go of the lock
+// first, since a queue's Wake may poll it, and so come to add.
+func (b *backlog) unlockAndAnswer(due func(answer) bool) {
+	n := 0
+	for ; n < len(b.answers) && due(b.answers[n]); n++ {
+		b.answered = time.Now()
+	}
+	given := b.answers[:n]
+	b.answers = b.answers[n:]
+	b.mu.Unlock()
+	for _, a := range given {
 		a.queue.Complete(a.request)
 	}
 }
@@ -182,10 +187,9 @@ func (b *backlog) take(claim func(span)) (c change, ok bool) {
 
 func (b *backlog) finish(c change) {
 	b.mu.Lock()
-	defer b.mu.Unlock()
 	b.finished, b.pending, b.advanced = b.finished+c.cost(), b.pending-1, time.Now()
-	b.answerWhile(func(a answer) bool { return a.due <= b.finished })
 	b.progress.Broadcast()
+	b.unlockAndAnswer(func(a answer) bool { return a.due <= b.finished })
 }
 
 func (b *backlog) drain() {

@@ -89,9 +89,9 @@ func (m *Mirror) DestinationSize() int64 { return m.destSize }
 
 // LeaveSource returns, once the context has ended, when the source may be closed. It does not wait for the destination.
 func (m *Mirror) LeaveSource() {
+	defer m.backlog.close()
 	m.reading.Lock()
 	defer m.reading.Unlock()
-	m.backlog.close()
 }
 
 // Wait returns, once the context has ended and the other methods have returned, when the destination may be closed.
