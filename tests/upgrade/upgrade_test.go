@@ -36,6 +36,9 @@ type site struct {
 	// The disks that the host logs in to, by LUN, and what it has written to each.
 	disks   []string
 	written map[string][]byte
+	// refused is a disk that the next start must not serve. edit is made to each configuration.
+	refused string
+	edit    *strings.Replacer
 }
 
 // offline is the disk that the first run takes offline. It has LUN 0.
@@ -44,7 +47,7 @@ const offline = "parked"
 func newSite(t *testing.T) *site {
 	t.Helper()
 	lab.PatientFabric(t)
-	s := &site{T: t, daemon: lab.NewSrptd(t), cluster: cephlab.New(t), written: map[string][]byte{}}
+	s := &site{T: t, daemon: lab.NewSrptd(t), cluster: cephlab.New(t), written: map[string][]byte{}, edit: strings.NewReplacer()}
 	s.image = s.cluster.Image(t, 8*lab.MiB)
 
 	volume := lab.Image(t, 32*lab.MiB)
@@ -92,9 +95,12 @@ func (s *site) start(r release, disks ...string) {
 	text += fmt.Sprintf("[[host]]\nname = 'db1'\nallow = [%q]\nluns = { %s }\n", lab.IPv4, strings.Join(luns, ", "))
 	text += fmt.Sprintf("[[host]]\nname = 'banned'\nallow = [%q]\nluns = { 0 = 'file' }\n", lab.IPv6)
 	s.disks, s.daemon.Wrapper = disks, r
-	s.daemon.Configure(s, text).Start(s)
+	s.daemon.Configure(s, s.edit.Replace(text)).Start(s)
 	lab.Eventually(s, "every disk to open", func() bool {
 		for _, disk := range s.status(s.daemon).Disks {
+			if disk.Name == s.refused && disk.State != admin.DiskOpening {
+				continue
+			}
 			if disk.State != admin.DiskOnline && disk.State != admin.DiskOffline {
 				s.Logf("%s is %s: %s", disk.Name, disk.State, disk.Problem)
 				return false
@@ -271,6 +277,39 @@ func TestUpgradeAndGoBack(t *testing.T) {
 	h = s.login()
 	h.expect(seen)
 	h.stop()
+
+	s.goBackAfterAMove(released, today)
+}
+
+// goBackAfterAMove requires that the released srptd serves a moved disk from its new place, or not at all.
+func (s *site) goBackAfterAMove(released, today release) {
+	s.Log("today's moves a disk")
+	from, to := s.dir+"/added.img", s.dir+"/moved.img"
+	s.start(today, s.disks...)
+	s.command("disk", "move", "added", "--path", to)
+	h := s.login()
+	h.change("d4")
+	seen := h.look()
+	h.stop()
+
+	s.Log("the released srptd, with the old path in its file")
+	s.refused = "added"
+	s.start(released, s.disks...)
+	disks := s.status(s.daemon).Disks
+	moved := disks[slices.IndexFunc(disks, func(d admin.Disk) bool { return d.Name == s.refused })]
+	if moved.State != admin.DiskBadState || !strings.Contains(moved.Problem, "from a newer srptd") {
+		s.Errorf("the disk that has moved is %s: %s", moved.State, moved.Problem)
+	}
+	s.daemon.Stop(s)
+
+	s.Log("today's and then the released srptd, with the new path")
+	s.refused, s.edit = "", strings.NewReplacer(from, to)
+	for _, r := range []release{today, released} {
+		s.start(r, s.disks...)
+		h = s.login()
+		h.expect(seen)
+		h.stop()
+	}
 }
 
 // A Ceph image is closed and opened again, and the other stores are passed on.
