@@ -273,10 +273,6 @@ func TestMoveKilledAtEachStep(t *testing.T) {
 				now := r.managed(c.disk)
 				r.equal("the WWID", now.WWID, wwid)
 				if now.Path == home {
-					// A kill just after a file is made leaves it, blank, and the next move takes it.
-					if left, err := os.ReadFile(r.path("new.img")); err == nil && strings.Trim(string(left), "\x00") == "" {
-						r.must(os.Remove(r.path("new.img")))
-					}
 					r.equal("the stores", r.stores(), c.before)
 					outcomes += "-"
 					continue

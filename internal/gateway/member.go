@@ -28,6 +28,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,6 +60,8 @@ type Options struct {
 	Lease  time.Duration
 	// Identity becomes the disk's if it has none.
 	Identity Identity
+	// Claim is looked at if the disk has been moved, or is being moved.
+	Claim Claim
 	// Ports returns this gateway's target ports.
 	Ports func() []scsi.PortID
 	// Marks, if set, returns the marks of those ports, for the other gateways to report.
@@ -118,14 +121,20 @@ func Join(ctx context.Context, cluster Cluster, opts Options) (*Member, error) {
 		ended: make(chan struct{}), changed: make(chan struct{}),
 		record: &record{}, epoch: 1, inFlight: map[uint64]int{}, reservations: reservations{setting: map[uint64]int{}},
 	}
+	var refusal error
 	_, err := update(cluster, func(r *record) bool {
+		refusal = opts.Claim.check(r, opts.Number)
+		if refusal != nil {
+			return false
+		}
 		if r.Version == 0 {
 			r.Identity = opts.Identity
 		}
+		opts.Claim.apply(r, opts.Number)
 		r.Members = append(r.Members, entry{Address: m.address, Number: opts.Number, Host: opts.Host})
 		return true
 	})
-	if err != nil {
+	if err = cmp.Or(err, refusal); err != nil {
 		return m, err
 	}
 	m.pulsed, m.settled = time.Now(), time.Now()

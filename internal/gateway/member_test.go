@@ -267,7 +267,7 @@ func TestStallBeyondALeaseEndsEvenALoneMember(t *testing.T) {
 }
 
 func TestUnusableRecordIsLeftAlone(t *testing.T) {
-	for _, text := range []string{"", "{}", "junk", `{"format":2,"version":1,"members":7}`, `{"format":1,"version":1,"members":7}`} {
+	for _, text := range []string{"", "{}", "junk", `{"format":3,"version":1}`, `{"format":2,"version":1}`, `{"format":1,"version":1,"members":7}`} {
 		w := &world{T: t, random: rand.New(rand.NewPCG(0, 0)), record: []byte(text), version: 1}
 		m, err := gateway.Join(t.Context(), &client{world: w}, gateway.Options{Lease: lease})
 		if !errors.Is(err, gateway.ErrRecord) || !errors.Is(m.Resign(), gateway.ErrRecord) || w.version != 1 {

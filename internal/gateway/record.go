@@ -35,7 +35,15 @@ type Identity struct {
 	EUI64     string `json:"eui64"`
 }
 
-const recordFormat = 1
+// A record has elsewhereFormat only while it has that mark, which the first release would overlook.
+const recordFormat, elsewhereFormat = 1, 2
+
+func (r *record) format() int {
+	if r.Elsewhere != nil {
+		return elsewhereFormat
+	}
+	return recordFormat
+}
 
 // record is the state that changes by compare-and-set. Members and reservations
 // share it, so a gateway that joins either starts from a change or is awaited by it.
@@ -49,6 +57,8 @@ type record struct {
 	Fences uint64 `json:"fences"`
 	// Ports are the target ports of all gateways that there have been.
 	Ports []scsi.PortID `json:"ports"`
+	// Elsewhere is set while the image may not hold the disk's data.
+	Elsewhere *elsewhere `json:"elsewhere,omitempty"`
 
 	Revision     uint64 `json:"revision"`
 	Reservations []byte `json:"reservations"`
@@ -86,9 +96,9 @@ func decodeRecord(data []byte) (*record, error) {
 	}
 	err := json.Unmarshal(data, r)
 	switch {
-	case r.Format > recordFormat:
-		return nil, fmt.Errorf("%w: it has format %d, and this program reads format %d; upgrade it", ErrRecord, r.Format, recordFormat)
-	case err != nil || r.Format != recordFormat || r.Version == 0:
+	case r.Format > elsewhereFormat:
+		return nil, fmt.Errorf("%w: it has format %d, and this program reads format %d; upgrade it", ErrRecord, r.Format, elsewhereFormat)
+	case err != nil || r.Format != r.format() || r.Version == 0:
 		return nil, fmt.Errorf("%w: it is damaged; stop every gateway and its hosts' I/O, and remove the image's srptd objects, "+
 			"which keeps the data but forgets the reservations, so that hosts which were fenced can write again", ErrRecord)
 	}
@@ -157,7 +167,7 @@ func update(c Cluster, edit func(*record) bool) (*record, error) {
 		if err != nil || !edit(r) {
 			return r, err
 		}
-		r.Format, r.Version = recordFormat, r.Version+1
+		r.Format, r.Version = r.format(), r.Version+1
 		if swapped, err := c.Swap(r.Version-1, encode(r)); swapped || err != nil {
 			return r, err
 		}

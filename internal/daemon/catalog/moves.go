@@ -32,7 +32,7 @@ type Copy struct {
 	Volume Volume `json:"volume,omitzero"`
 	// Path is empty until the volume has been made.
 	Path string `json:"path,omitempty"`
-	// These are from state.Store, once the destination has been opened. Made is set for a file that was missing.
+	// These are from state.Store, once the destination has been opened. Made is set before a missing file is made.
 	Fingerprint string `json:"fingerprint,omitempty"`
 	Key         string `json:"key,omitempty"`
 	Made        bool   `json:"made,omitempty"`

@@ -44,6 +44,8 @@ type MoveRequest struct {
 	Excluded bool
 	// Patience is how long a store may be silent. Zero is half a minute.
 	Patience time.Duration
+	// Making, if set, is called before a missing file is made.
+	Making func() error
 	// Opened, if set, is told what the destination is known by, and whether the move has made it, before anything is written there.
 	Opened func(store state.Store, made bool) error
 	// Step, if set, is called before each step.
@@ -79,7 +81,10 @@ type Move struct {
 
 	// These belong to the goroutine of run.
 	source    backing.Store
+	from      string // its path
 	blockSize int
+	// marked is the shared store that may hold the disk, and may have a mark that says otherwise.
+	marked mark
 	// spare is the destination, and after the commit the source.
 	spare place
 	// lateWork counts what run has stopped waiting for.
@@ -341,6 +346,7 @@ func (d *Disk) abandonMove(now admin.DiskState) {
 func (m *Move) close() {
 	defer close(m.closed)
 	m.lateWork.Wait()
+	m.unmark()
 	if running := m.mirror.Load(); running != nil {
 		running.Wait()
 	}

@@ -17,10 +17,10 @@ import (
 // begin notes the source, and words the request for the destination: that of a disk which has never had a store.
 func (m *Move) begin(opening *Request) error {
 	d := m.disk
-	m.source, m.blockSize = d.store, d.record.BlockSize
+	m.source, m.from, m.blockSize = d.store, d.openedAs.Path, d.record.BlockSize
 	entry := at(d.openedAs, m.request.Path)
 	m.spare = place{entry: entry, provider: d.env.NewProvider(entry), service: new(atomic.Bool)}
-	*opening = Request{Entry: entry, Record: d.record, Unit: d.unitConfig(nil), Wait: usualWait}
+	*opening = Request{Entry: entry, Record: d.record, Unit: d.unitConfig(nil), MovingFrom: m.from, Wait: usualWait}
 	opening.Record.HasStore, opening.Record.Store = false, state.Store{}
 	// The unit keeps hosts from writing to a disk that is read-only.
 	opening.Entry.Size, opening.Entry.Raw, opening.Entry.ReadOnly = config.Size(m.size), true, false
@@ -58,6 +58,12 @@ func (m *Move) open(r Request) (blank bool, err error) {
 		missing, err = m.examine(&r)
 		return err
 	})
+	if missing {
+		m.request.Overwrite = false // The operator has seen nothing there to destroy.
+	}
+	if err == nil && missing && m.request.Making != nil {
+		err = m.request.Making()
+	}
 	peeker, peeks := dest.provider.(Peeker)
 	if err == nil && peeks {
 		err = m.peek(peeker, r)
@@ -65,11 +71,13 @@ func (m *Move) open(r Request) (blank bool, err error) {
 	if err == nil {
 		err = m.patiently(func() error { return m.openStore(r) })
 	}
-	if dest.store != nil && m.request.Opened != nil {
-		err = cmp.Or(err, m.request.Opened(dest.origin, missing))
-	}
 	if err == nil && !peeks {
 		err = m.checkBlank(dest.store)
+	}
+	if dest.store != nil && m.request.Opened != nil {
+		m.step("note the destination")
+		// Somebody else may have made the file since it was missing.
+		err = cmp.Or(err, m.request.Opened(dest.origin, missing && !errors.Is(err, mirror.ErrNotBlank)))
 	}
 	if err == nil {
 		err = m.patiently(m.extend)
@@ -83,7 +91,7 @@ func (m *Move) open(r Request) (blank bool, err error) {
 		return false, err
 	}
 	// What a wrapper that changes data makes of zeros is anyone's guess.
-	blank = m.request.Fresh || missing || !m.request.Overwrite
+	blank = m.request.Fresh || !m.request.Overwrite
 	return blank && backing.CopyOrigin(dest.store) == backing.CopyOrigin(plain), m.checkFit(r)
 }
 

@@ -28,6 +28,9 @@ var errSlowSwitch = errors.New("the stores were too slow for a short pause")
 
 // finish follows the first copy.
 func (m *Move) finish() error {
+	if err := m.markSource(); err != nil {
+		return err
+	}
 	for range mostTries {
 		m.step("catch up")
 		if err := m.mirror.Load().CatchUp(); err != nil {
@@ -166,7 +169,7 @@ func (m *Move) commit(release func()) error {
 		return m.undoCommit(err, release)
 	}
 	m.step("switch")
-	m.committed = true
+	m.committed, m.marked = true, markOn(dest.store, m.from)
 	m.end(nil)
 	m.spare = place{entry: d.openedAs, provider: d.provider, store: d.store, origin: d.origin, service: d.service}
 	m.spare.service.Store(false)
@@ -192,6 +195,7 @@ func (m *Move) undoCommit(cause error, release func()) error {
 	}
 	// Both copies are whole, and stay so while hosts can write to neither.
 	m.doubt = fmt.Errorf("%w, so the disk is not served until that is mended, and then from the copy that its record names: %w", ErrMoveInDoubt, cause)
+	m.marked = mark{} // The next opening takes it off the copy that the record names.
 	m.end(m.doubt)
 	d.dropMirror()
 	d.claimedWith = nil

@@ -60,6 +60,8 @@ type Request struct {
 	Unit scsi.DiskConfig
 	// Adoption is set if the operator accepts any store.
 	Adoption *state.Adoption
+	// MovingFrom is the disk's path, if this is for the destination of a move. A SharedStore is then opened with that mark.
+	MovingFrom string
 	// Legacy, if set, has the store, open and locked.
 	Legacy *Legacy
 	// GrowTo is the size to which a smaller store is extended, or 0.
@@ -99,6 +101,10 @@ type SharedStore interface {
 	CheckIdentity(scsi.DiskConfig) error
 	// CheckAlone says which other target serves the store, or has done and may come back.
 	CheckAlone() error
+	// MarkElsewhere has every target refuse the store, since its disk is about to go to that path, and
+	// Unmark takes that back. So does an Open whose Record names the store. Both may block.
+	MarkElsewhere(path string) error
+	Unmark(path string) error
 }
 
 // Watcher is a Provider whose open store can be moved or deleted. Its methods are called

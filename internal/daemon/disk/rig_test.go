@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -229,6 +230,18 @@ type image struct {
 	identity scsi.DiskConfig
 	keeper   scsi.ReservationStore
 	company  func() error
+	// elsewhere is the path in its mark, or empty.
+	elsewhere atomic.Value
+}
+
+func (i *image) MarkElsewhere(path string) error {
+	i.elsewhere.Store(path)
+	return nil
+}
+
+func (i *image) Unmark(path string) error {
+	i.elsewhere.CompareAndSwap(path, "")
+	return nil
 }
 
 func (i *image) Reservations() (scsi.ReservationStore, time.Duration) { return i.keeper, time.Minute }
@@ -273,7 +286,7 @@ func (p imageProvider) Open(r disk.Request) (backing.Store, state.Store, error) 
 	}
 	i := p.rig.image(r.Entry.RBD.Image)
 	i.Wrapper, i.identity = backing.Wrapper{Store: store, Verbatim: true}, r.Unit
-	return i, origin, nil
+	return i, origin, i.MarkElsewhere(r.MovingFrom)
 }
 
 func (r *rig) image(name string) *image {

@@ -130,7 +130,8 @@ func (m *Manager) beginMove(op *operation, by api.Caller, record catalog.Move, r
 	j := &journey{disk: k, record: record, to: cmp.Or(record.To.Volume.Pool, record.To.Path), done: make(chan struct{})}
 	j.move, err = k.StartMove(disk.MoveRequest{
 		Path: record.To.Path, Rate: request.Rate, Fresh: record.To.Volume.ID != "", Overwrite: request.Overwrite, Grow: request.Grow, Excluded: excluded,
-		Step: func(step string) { m.step("move disk " + name + ": " + step) },
+		Step:   func(step string) { m.step("move disk " + name + ": " + step) },
+		Making: func() error { return m.editMove(op.ctx, record.ID, func(r *catalog.Move) { r.To.Made = true }) },
 		Opened: func(store state.Store, made bool) error {
 			return m.editMove(op.ctx, record.ID, func(r *catalog.Move) { r.To.Fingerprint, r.To.Key, r.To.Made = store.Fingerprint, store.Path, made })
 		},

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/internal/admin"
@@ -136,6 +137,10 @@ func deleteFile(spare catalog.Copy) error {
 		return nil
 	case err != nil:
 		return err
+	case spare.Store() == state.Store{}: // The move was cut short as it made the file.
+		if !isUntouched(spare.Path) {
+			return nil
+		}
 	case !spare.Store().Same(state.Store{Fingerprint: found.Fingerprint, Path: found.Key}):
 		return nil
 	}
@@ -143,6 +148,25 @@ func deleteFile(spare catalog.Copy) error {
 		return err
 	}
 	return nil
+}
+
+// isUntouched reports whether a path is a file that is all one hole, and that no program has locked.
+func isUntouched(path string) bool {
+	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	store, err := backing.Open(path, backing.Options{LockWait: -1})
+	if err != nil {
+		return errors.Is(err, backing.ErrEmpty)
+	}
+	defer store.Close()
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	_, err = file.Seek(0, unix.SEEK_DATA)
+	return errors.Is(err, unix.ENXIO)
 }
 
 // tendMoves ends the moves that were cut short.

@@ -46,3 +46,35 @@ func (s *store) CheckAlone() error {
 	}
 	return nil
 }
+
+// MarkElsewhere implements disk.SharedStore.
+func (s *store) MarkElsewhere(path string) error {
+	return s.whileMember(func() error { return s.member.MarkElsewhere(path) })
+}
+
+// Unmark implements disk.SharedStore.
+func (s *store) Unmark(path string) error {
+	return s.whileMember(func() error { return s.member.Unmark(path) })
+}
+
+// whileMember keeps the image from being closed under f.
+func (s *store) whileMember(f func() error) error {
+	s.inUse.RLock()
+	defer s.inUse.RUnlock()
+	if err := s.member.Err(); err != nil {
+		return err
+	}
+	return f()
+}
+
+func claimOf(opened image, r disk.Request) gateway.Claim {
+	return gateway.Claim{Recorded: r.Record.HasStore && r.Record.Store.Same(originOf(opened)), Adopted: r.Adoption != nil, MovingFrom: r.MovingFrom}
+}
+
+// adviseOnClaim adds what to do about an image whose disk is elsewhere.
+func adviseOnClaim(err error, r disk.Request) error {
+	if !errors.Is(err, gateway.ErrElsewhere) {
+		return err
+	}
+	return fmt.Errorf("%w; serve that, or, only if that copy is gone for good, accept this one with `srptd disk adopt %s`", err, r.Entry.Name)
+}

@@ -205,7 +205,11 @@ func (p *Provider) Examine(r disk.Request) (state.Store, error) {
 		return state.Store{}, err
 	}
 	found := originOf(opened)
-	return found, errors.Join(examine(opened, peers, r), opened.Close())
+	err = examine(opened, peers, r)
+	if err == nil {
+		err = adviseOnClaim(gateway.CheckClaim(peers, p.Cluster.Gateway, claimOf(opened, r)), r)
+	}
+	return found, errors.Join(err, opened.Close())
 }
 
 // Watch implements disk.Watcher with what the last poll found, so it never waits for the cluster.

@@ -74,9 +74,10 @@ func join(ctx context.Context, cluster config.Ceph, r disk.Request, opts gateway
 	s.self = admin.Gateway{Number: opts.Number, Host: opts.Host, Client: peers.Address(), State: admin.GatewaySelf}
 	s.health.Store(&health{})
 	s.where.Store(&disk.Whereabouts{})
+	opts.Claim = claimOf(opened, r)
 	s.member, err = gateway.Join(ctx, peers, opts)
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", r.Entry.Path, err), s.Close())
+		return nil, errors.Join(fmt.Errorf("%s: %w", r.Entry.Path, adviseOnClaim(err, r)), s.Close())
 	}
 	opened.guard(s.member.Gate())
 	return s, nil
