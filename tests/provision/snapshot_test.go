@@ -53,7 +53,8 @@ func (s *target) snapshot(t *testing.T, names string) {
 		if status == 0 {
 			return
 		}
-		if t.Log(output); !strings.Contains(output, "given up") {
+		t.Log(output)
+		if !strings.Contains(output, "given up") {
 			break
 		}
 	}

@@ -86,7 +86,8 @@ func (m *Manager) planClone(ctx context.Context, by api.Caller, d *catalog.Disk,
 		return nil, api.Invalid.Errorf("the snapshot has %s, and a smaller clone would lose data", config.Size(s.Size))
 	}
 	d.BlockSize, d.Seed = block, catalog.Seed{Name: s.Name, ID: s.ID}
-	if d.Volume, p, err = m.newVolume(by, cmp.Or(request.Pool, r.disk.Volume.Pool), d.Name); err != nil {
+	d.Volume, p, err = m.newVolume(by, cmp.Or(request.Pool, r.disk.Volume.Pool), d.Name)
+	if err != nil {
 		return nil, err
 	}
 	d.Size, err = p.roundSize(ctx, cmp.Or(request.Size, s.Size))
@@ -104,7 +105,8 @@ func (m *Manager) cloneAgain(ctx context.Context, by api.Caller, want catalog.Di
 		return api.Outcome{}, err
 	}
 	want.Volume = volume
-	if want.Size, err = p.roundSize(ctx, cmp.Or(request.Size, d.Size)); err != nil {
+	want.Size, err = p.roundSize(ctx, cmp.Or(request.Size, d.Size))
+	if err != nil {
 		return api.Outcome{}, err
 	}
 	outcome, exists, err := m.existing(by, want)

@@ -140,7 +140,8 @@ func (i *importer) create(ctx context.Context, size int64, from string, fill fun
 		return api.Outcome{}, err
 	}
 	d.Volume = volume
-	if d.Size, err = p.roundSize(ctx, max(size, minSize)); err != nil {
+	d.Size, err = p.roundSize(ctx, max(size, minSize))
+	if err != nil {
 		return api.Outcome{}, err
 	}
 	var found []string

@@ -24,7 +24,8 @@ func (i *importer) stream(body io.Reader) (api.Outcome, error) {
 	}
 	var name string
 	if in.To.Name != "" { // rbd gives an image's present state no name.
-		if name, err = parseNewName("snapshot", in.To.Name); err != nil {
+		name, err = parseNewName("snapshot", in.To.Name)
+		if err != nil {
 			return api.Outcome{}, err
 		}
 	}

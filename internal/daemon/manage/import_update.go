@@ -54,7 +54,8 @@ func (i *importer) spool(ctx context.Context, d catalog.Disk, in *stream.Incomin
 		return nil, 0, err
 	}
 	d.Volume.ID = d.Intent.Spool
-	if d.Size, err = p.roundSize(ctx, min(in.Size+in.Size/16+2*ioChunk, maxSize)); err != nil {
+	d.Size, err = p.roundSize(ctx, min(in.Size+in.Size/16+2*ioChunk, maxSize))
+	if err != nil {
 		return nil, 0, err
 	}
 	i.step("make the spool of disk " + d.Name)
@@ -64,7 +65,8 @@ func (i *importer) spool(ctx context.Context, d catalog.Disk, in *stream.Incomin
 		if err := kept.sendTo(spoolWriter{buffer, &length, d.Size}); err != nil {
 			return err
 		}
-		if v, err = in.Finish(i.wanted, stream.Discard); err != nil {
+		v, err = in.Finish(i.wanted, stream.Discard)
+		if err != nil {
 			return err
 		}
 		return buffer.Flush()
@@ -80,7 +82,8 @@ type spoolWriter struct {
 }
 
 func (w spoolWriter) Write(data []byte) (int, error) {
-	if *w.length += int64(len(data)); *w.length > w.limit {
+	*w.length += int64(len(data))
+	if *w.length > w.limit {
 		return 0, fmt.Errorf("%w: it is much longer than its disk", stream.ErrDamaged)
 	}
 	return w.to.Write(data)
@@ -179,7 +182,8 @@ func (i *importer) fit(ctx context.Context, d *catalog.Disk, volume *openVolume,
 	if err != nil {
 		return err
 	}
-	if d.Size, err = p.roundSize(ctx, size); err != nil {
+	d.Size, err = p.roundSize(ctx, size)
+	if err != nil {
 		return err
 	}
 	i.step("grow the volume of disk " + d.Name)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/admin"
@@ -59,7 +60,7 @@ func (m *Manager) ResizeDisk(ctx context.Context, by api.Caller, name string, si
 		return m.withDisk(ctx, by, d.Name, unchanged(fmt.Sprintf("disk %s has %s already", d.Name, config.Size(from))))
 	}
 	var warnings []string
-	if err := m.refresh(op.ctx, d.Name); err != nil {
+	if err := m.awaitSize(op.ctx, d.Name, to); err != nil {
 		warnings = []string{fmt.Sprintf("hosts do not see the new size yet: %v", err)}
 	}
 	return m.withDisk(ctx, by, d.Name, m.changed(by, fmt.Sprintf("disk %s has grown from %s to %s", d.Name, config.Size(from), config.Size(to)), warnings...))
@@ -72,6 +73,21 @@ func (m *Manager) refresh(ctx context.Context, name string) error {
 		return errStopped
 	}
 	return m.awaitStore(ctx, name, k.Reconcile)
+}
+
+// awaitSize refreshes a disk until it has a size, since an open Ceph image hears of its growth a moment later.
+func (m *Manager) awaitSize(ctx context.Context, name string, size int64) error {
+	for deadline := time.Now().Add(storeWait); ; time.Sleep(50 * time.Millisecond) {
+		if err := m.refresh(ctx, name); err != nil {
+			return err
+		}
+		if k := m.target.Disk(name); k == nil || k.Shape().Size >= size {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return errors.New("its store still shows the old one; run `srptd reload`")
+		}
+	}
 }
 
 // resizeVolume and resizeStore change nothing unless the disk is to grow.
@@ -115,7 +131,7 @@ func (m *Manager) settleResize(ctx context.Context, d catalog.Disk) error {
 	if err := m.record(ctx, d, nil); err != nil {
 		return err
 	}
-	_ = m.refresh(ctx, d.Name) // Status shows a disk that is not well.
+	_ = m.awaitSize(ctx, d.Name, d.Size) // Status shows a disk that is not well.
 	return nil
 }
 

@@ -199,7 +199,8 @@ func (m *Manager) snapshot(ctx context.Context, by api.Caller, disks []catalog.D
 			return nil, err
 		}
 	}
-	if warnings, err = m.prepareCut(ctx, disks); err != nil {
+	warnings, err = m.prepareCut(ctx, disks)
+	if err != nil {
 		return nil, coded(err)
 	}
 	inPool := newID(names[0].Name)

@@ -33,7 +33,8 @@ func (m *Manager) read(ctx context.Context, by api.Caller, doing, disk string, n
 		delete(m.readings, r)
 	}
 	return r, m.change(ctx, func(*catalog.Catalog) (err error) {
-		if r.disk, err = m.managedDisk(by, disk); err != nil {
+		r.disk, err = m.managedDisk(by, disk)
+		if err != nil {
 			return err
 		}
 		for _, name := range names {
