@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
 	"time"
 
@@ -68,13 +69,17 @@ func newDiskMoveCommand(daemon connector) *cobra.Command {
 // awaitMove succeeds only once the move that was started is done.
 func awaitMove(ctx context.Context, c *rest.Client, name string, started api.DiskOutcome, bar progressBar) (none moveAnswer, err error) {
 	defer bar.clear()
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt)
+	defer stop()
 	const look = "`srptd disk show` says where the disk is"
 	disk, first := started.Disk, started.Disk.Move
 	for disk.Move != nil && disk.Move.State == api.MoveCopying && disk.Move.To == first.To {
 		bar.draw(*disk.Move)
 		time.Sleep(movePoll)
 		disk, err = c.Disk(ctx, me, name)
-		if err != nil {
+		if err != nil && ctx.Err() != nil {
+			return none, api.Failed.Errorf("the move goes on; `srptd disk show %[1]s` has its progress, and `srptd disk move %[1]s --cancel` ends it", name)
+		} else if err != nil {
 			return none, api.Failed.Errorf("cannot follow the move: %v; %s", err, look)
 		}
 	}

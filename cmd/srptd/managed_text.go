@@ -118,6 +118,9 @@ func (s *screen) pools(list rest.PoolList) {
 		} else if p.Low {
 			s.warn(fmt.Sprintf("pool %s is low on space", p.Name))
 		}
+		for _, path := range p.Unused {
+			s.warn(fmt.Sprintf("pool %[1]s has a volume that no disk uses; `srptd disk create NAME --pool %[1]s --path %[2]q` takes it back", p.Name, path))
+		}
 		size, allocated, free := sizeText(p.Size), sizeText(p.Allocated), sizeText(p.Free)
 		if p.Size == 0 { // It has not answered, which is not the same as being full.
 			size, allocated, free = "", "", ""

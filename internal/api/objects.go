@@ -28,6 +28,8 @@ type Pool struct {
 	Low bool `json:"low"`
 	// Problem says why the figures are missing or old, or what else is wrong.
 	Problem string `json:"problem,omitempty"`
+	// Unused has the paths of the volumes that no disk has, such as forgotten ones. It is left out for tokens.
+	Unused []string `json:"unused_volumes,omitempty"`
 }
 
 // Disk is a managed disk, or one from a configuration file.

@@ -120,6 +120,9 @@ func (t managedTarget) SyncDisk(name string) (gone *disk.Disk, err error) {
 func (t managedTarget) SyncHost(name string) <-chan struct{} {
 	next, drained := t.d.current.Load().withHost(name), make(chan struct{})
 	t.d.current.Store(next)
+	if entry := next.cfg.Host(name); entry != nil { // An earlier host of its name may have left a limit.
+		t.d.server.SetHostRate(name, rateOf(entry.Limits))
+	}
 	t.d.showHosts(next, func() { close(drained) })
 	t.d.awaitPolicy()
 	return drained

@@ -66,7 +66,7 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 	if err != nil {
 		return admin.Report{}, err
 	}
-	report.Changes = listOf(config.Diff(old.cfg, next.cfg), config.Change.String) // with what follows for managed hosts
+	report.Changes = listOf(config.Diff(old.asPlaced(next), next.cfg), config.Change.String) // with what follows for managed hosts
 	dangers := d.dangers(old, next, request.Force)
 	if len(dangers) > 0 && !request.Force {
 		return admin.Report{}, refusal(dangers)
@@ -75,7 +75,7 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 		report.Changes = append(report.Changes, "forced: "+danger.what)
 	}
 	report.Changes = append(report.Changes, d.cutOff(next)...)
-	report.Warnings = d.idleMarks(cfg)
+	report.Warnings = append(d.idleMarks(cfg), missingPools(old.files(), cfg)...)
 	if next.catalog != nil {
 		report.Warnings = append(report.Warnings, next.catalog.Problems()...)
 	}

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/srptd/srptd/internal/api"
 )
@@ -63,7 +65,7 @@ func (c *Client) send(ctx context.Context, s *spec, values params, body io.Reade
 	}
 	response, err := c.do(request)
 	switch {
-	case errors.Is(err, io.EOF):
+	case errors.Is(err, io.EOF), errors.Is(err, net.ErrClosed), errors.Is(err, syscall.EPIPE), errors.Is(err, syscall.ECONNRESET):
 		return nil, errors.New("the daemon stopped or was upgraded before it answered; give the command again")
 	case err != nil:
 		return nil, err

@@ -38,6 +38,7 @@ type Catalog struct {
 	hosts map[string]Host
 	slots map[state.EntryName]Slot
 	moves map[pool.ID]Move
+	marks map[string]pool.Mark // by place
 	// The rest is made from the records and the files.
 	paths  map[string]string       // the disk of each store
 	allows map[config.Allow]string // the host of each entry
@@ -61,12 +62,14 @@ func Load(dir *state.Dir, files *config.Config) (*Catalog, error) {
 		return nil, err
 	}
 	c := &Catalog{dir: dir, disks: map[string]Disk{}, hosts: map[string]Host{}, slots: map[state.EntryName]Slot{}, moves: map[pool.ID]Move{}}
+	c.marks = map[string]pool.Mark{}
 	return c.finish(names, files)
 }
 
 // Under returns the catalog under other files, and reads damaged records again. Once the result is in use, c must not be changed.
 func (c *Catalog) Under(files *config.Config) (*Catalog, error) {
 	next := &Catalog{dir: c.dir, disks: maps.Clone(c.disks), hosts: maps.Clone(c.hosts), slots: maps.Clone(c.slots), moves: maps.Clone(c.moves)}
+	next.marks = maps.Clone(c.marks)
 	return next.finish(slices.Collect(maps.Keys(c.damaged)), files)
 }
 
@@ -104,6 +107,8 @@ func (c *Catalog) read(name state.EntryName) (err error) {
 		}
 	case strings.HasPrefix(string(name), movePrefix):
 		err = c.readMove(name)
+	case strings.HasPrefix(string(name), markPrefix):
+		err = c.readMark(name)
 	case strings.HasPrefix(string(name), slotPrefix):
 		var s Slot
 		found, err = c.dir.ReadEntry(name, &s)
@@ -141,6 +146,16 @@ func (c *Catalog) HostDamage(name string) error { return c.damaged[hostFile(name
 // SlotDamaged reports whether the record of a host's LUN cannot be read.
 func (c *Catalog) SlotDamaged(host string, lun config.LUN) bool {
 	return len(c.damaged) > 0 && c.damaged[slotFile(host, lun)] != nil
+}
+
+// SlotDamage returns why the record of some LUN cannot be read, or nil.
+func (c *Catalog) SlotDamage() error {
+	for _, name := range slices.Sorted(maps.Keys(c.damaged)) {
+		if strings.HasPrefix(string(name), slotPrefix) {
+			return c.damaged[name]
+		}
+	}
+	return nil
 }
 
 // Damage returns the errors of the records that cannot be read.

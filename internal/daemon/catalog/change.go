@@ -111,6 +111,17 @@ func (c *Catalog) CheckUnmapped(name string) error {
 	return api.Conflict.Errorf("disk %s is mapped to host %s at %s; take that out, and run `srptd reload`", name, links[0].Host, links[0].Pos)
 }
 
+// CheckUnused refuses to destroy or replace the data of a disk that a host has, or may have by a record that is damaged.
+func (c *Catalog) CheckUnused(name string) error {
+	if err := c.CheckUnmapped(name); err != nil {
+		return err
+	}
+	if err := c.SlotDamage(); err != nil {
+		return api.Conflict.Errorf("disk %s may be mapped, since the record of a LUN cannot be read: %v; then run `srptd reload`", name, err)
+	}
+	return nil
+}
+
 // RemoveDisk drops the record of a disk that no host has.
 func (c *Catalog) RemoveDisk(name string) error {
 	if err := c.CheckUnmapped(name); err != nil {

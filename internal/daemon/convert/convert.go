@@ -99,6 +99,9 @@ func (i *Image) examine(ctx context.Context) (err error) {
 	if i.beingWritten() {
 		return refusal("srptd or a virtual machine has it open for writing; stop that, or import a snapshot or copy")
 	}
+	if loop := writableLoop(sysBlock, i.opened); loop != "" {
+		return refusal("it can be written through " + loop + "; unmount and detach that, or import a snapshot or copy")
+	}
 	i.source, err = newSource(i.file)
 	if err != nil {
 		return err

@@ -165,7 +165,7 @@ func (m *Manager) makeDisk(ctx context.Context, by api.Caller, d catalog.Disk, f
 		}
 		return nil, err
 	}
-	return warnings, nil
+	return append(warnings, m.oversized(d, d.Size)...), nil
 }
 
 // giveUp ends an operation that has failed, and returns its error. A pool that does not answer is not waited for again.
@@ -212,6 +212,10 @@ func (m *Manager) open(ctx context.Context, name string) error {
 
 // undoCreate removes a volume that was never served, and leaves alone the state of any earlier disk of its name.
 func (m *Manager) undoCreate(ctx context.Context, d catalog.Disk) error {
+	// A shared pool's entry may say that the disk is made, if only the record failed. It would then outlast the volume.
+	if err := m.publish(ctx, d, nil); err != nil {
+		return err
+	}
 	if err := m.deleteVolume(ctx, d); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package manage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,8 +70,9 @@ func (m *Manager) tryStore(ctx context.Context, d catalog.Disk) error {
 		if err := errors.Join(c.CheckNewDisk(d.Name), checkOutsidePools(c, d)); err != nil {
 			return err
 		}
-		_, remembered, err = c.Dir().Lookup(state.NameKey(d.Name))
-		return err
+		var known state.Disk
+		known, remembered, err = c.Dir().Lookup(state.NameKey(d.Name))
+		return cmp.Or(err, checkNotLeft(c, d, known.Moved))
 	})
 	if err != nil {
 		return err
@@ -82,6 +84,18 @@ func (m *Manager) tryStore(ctx context.Context, d catalog.Disk) error {
 		return errors.Join(err, undoErr)
 	}
 	return errors.Join(err, m.erase(d.Name))
+}
+
+// checkNotLeft refuses the path that a disk of this name has moved away from.
+func checkNotLeft(c *catalog.Catalog, d catalog.Disk, moved state.Moved) error {
+	if moved.To == "" || filepath.Clean(moved.From) != filepath.Clean(d.Path) {
+		return nil
+	}
+	back := fmt.Sprintf("--path %q", moved.To)
+	if volumes := volumesAt(c, moved.To); len(volumes) > 0 {
+		back = "--pool " + volumes[0].Pool + " " + back
+	}
+	return api.Conflict.Errorf("disk %[1]s has moved from %[2]q, so that copy is out of date; `srptd disk create %[1]s %[3]s` brings the disk back, and another name serves the copy", d.Name, d.Path, back)
 }
 
 // checkOutsidePools refuses, as the operator's own store, what may be a pool's volume or snapshot.
@@ -118,6 +132,9 @@ func (m *Manager) reclaim(ctx context.Context, by api.Caller, d *catalog.Disk, p
 	}
 	if path != d.Path {
 		return api.Invalid.Errorf("that volume's path is %q", path)
+	}
+	if err := p.learnMark(ctx, true); err != nil {
+		return err
 	}
 	volume.ID = found.ID
 	d.Volume, d.Size = volume, found.Size

@@ -33,7 +33,7 @@ func (m *Manager) DeleteDisk(ctx context.Context, by api.Caller, name string, sn
 	}
 	d.Intent = catalog.Intent{Kind: catalog.Deleting}
 	err = m.record(op.ctx, d, func(c *catalog.Catalog) error {
-		return cmp.Or(c.CheckUnmapped(d.Name), m.checkUnread(d, d.Snapshots...))
+		return cmp.Or(c.CheckUnused(d.Name), m.checkUnread(d, d.Snapshots...))
 	})
 	// The data is to go, so it is no matter if the store has not closed cleanly.
 	if now, lookErr := m.managedDisk(by, d.Name); now.Intent.Kind != catalog.Deleting {

@@ -19,7 +19,11 @@ import (
 func (i *importer) stream(body io.Reader) (api.Outcome, error) {
 	kept := new(recorder)
 	in, err := stream.Begin(io.TeeReader(body, kept), stream.Limits{MaxSize: maxSize, AllowNoTrailer: i.request.Unchecked})
-	if err != nil {
+	const banner = "rbd diff v"
+	switch {
+	case err != nil && len(kept.start) >= len(banner) && !strings.HasPrefix(string(kept.start), banner):
+		return api.Outcome{}, api.Invalid.Errorf("that is not a stream of `srptd snapshot export`; an image cannot come by a pipe, so name the file in place of -, and unpack a stream that is compressed")
+	case err != nil:
 		return api.Outcome{}, api.Invalid.Errorf("%v", err)
 	}
 	var name string

@@ -27,7 +27,7 @@ func (i *importer) update(ctx context.Context, d catalog.Disk, in *stream.Incomi
 		return outcome, noBase(d, in.From)
 	}
 	d.Intent = catalog.Intent{Kind: catalog.Receiving, Spool: newID("spool" + d.Name)}
-	if err := i.record(ctx, d, func(c *catalog.Catalog) error { return c.CheckUnmapped(d.Name) }); err != nil {
+	if err := i.record(ctx, d, func(c *catalog.Catalog) error { return c.CheckUnused(d.Name) }); err != nil {
 		return outcome, err
 	}
 	v, length, err := i.spool(ctx, d, in, kept)
@@ -117,7 +117,7 @@ func (i *importer) apply(ctx context.Context, d catalog.Disk, v *stream.Verified
 	}
 	spool, probe := d.Intent.Spool, newSnapshot(d, "", newID("probe"))
 	d.Intent = catalog.Intent{Kind: catalog.Comparing, Spool: spool, Snapshot: probe}
-	if err := i.record(ctx, d, func(c *catalog.Catalog) error { return c.CheckUnmapped(d.Name) }); err != nil {
+	if err := i.record(ctx, d, func(c *catalog.Catalog) error { return c.CheckUnused(d.Name) }); err != nil {
 		return outcome, err
 	}
 	// The volume stays open from before the comparison, which keeps others out.

@@ -8,6 +8,7 @@ package manage
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"time"
 
@@ -147,11 +148,13 @@ func (m *Manager) Start() {
 	m.term = t
 	t.work.Go(func() { m.tend(t) })
 	t.work.Go(func() { m.watchShares(t) })
+	t.work.Go(func() { m.reviewPools(t) })
 }
 
 var errStopped = api.Unavailable.Errorf("srptd is starting, stopping or changing its role; repeat the command once it serves again")
 
-// Stop gives up the operations in progress, whose intents are on record. The channel is closed once they have ended.
+// Stop gives up the operations in progress, whose intents are on record. The channel is closed once
+// they have ended, and with them the work that they have left running in pools.
 func (m *Manager) Stop() (ended <-chan struct{}) {
 	m.mu.Lock()
 	t := m.term
@@ -159,14 +162,20 @@ func (m *Manager) Stop() (ended <-chan struct{}) {
 	clear(m.unsettled)
 	m.mu.Unlock()
 	done := make(chan struct{})
-	if t == nil {
-		close(done)
-		return done
+	if t != nil {
+		t.end(errStopped)
 	}
-	t.end(errStopped)
 	go func() {
-		t.work.Wait()
-		close(done)
+		defer close(done)
+		if t != nil {
+			t.work.Wait()
+		}
+		m.mu.Lock()
+		pools := maps.Clone(m.pools)
+		m.mu.Unlock()
+		for _, p := range pools {
+			pool.AwaitIdle(p.Pool)
+		}
 	}()
 	return done
 }

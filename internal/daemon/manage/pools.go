@@ -42,12 +42,24 @@ func (m *Manager) Pools(ctx context.Context, by api.Caller) ([]api.Pool, error) 
 		}
 		pools = append(pools, info)
 	}
+	ctx, cancel := context.WithTimeout(ctx, unusedWait)
+	defer cancel()
+	_ = sideBySide(pools, func(i int, info api.Pool) error { // None fails.
+		// A pool that hangs would keep a thread for each listing.
+		if s := figures[info.Name]; by.Grant == nil && s.Measured && ageOf(s) <= waited {
+			table, _ := c.Pool(info.Name)
+			pools[i].Unused = m.unusedVolumes(ctx, table)
+		}
+		return nil
+	})
 	return pools, nil
 }
 
+func ageOf(s admin.Space) time.Duration { return time.Duration(float64(s.Age) * float64(time.Second)) }
+
 // poolProblem gives a token none of the pool's own words, which have its path.
 func poolProblem(by api.Caller, s admin.Space, waited time.Duration) string {
-	age := time.Duration(float64(s.Age) * float64(time.Second))
+	age := ageOf(s)
 	switch {
 	case s.Problem != "" && by.Grant == nil:
 		return s.Problem

@@ -32,6 +32,9 @@ func (m *Manager) takeManaged(ctx context.Context, by api.Caller, a activity, na
 		return nil, catalog.Disk{}, err
 	}
 	d, err := m.managedDisk(by, name)
+	if err == nil {
+		err = m.checkPoolOf(op.ctx, d)
+	}
 	if err != nil {
 		op.end()
 		return nil, d, err
@@ -59,9 +62,9 @@ func (m *Manager) ResizeDisk(ctx context.Context, by api.Caller, name string, si
 	case to == from:
 		return m.withDisk(ctx, by, d.Name, unchanged(fmt.Sprintf("disk %s has %s already", d.Name, config.Size(from))))
 	}
-	var warnings []string
+	warnings := m.oversized(d, to)
 	if err := m.awaitSize(op.ctx, d.Name, to); err != nil {
-		warnings = []string{fmt.Sprintf("hosts do not see the new size yet: %v", err)}
+		warnings = append(warnings, fmt.Sprintf("hosts do not see the new size yet: %v", err))
 	}
 	return m.withDisk(ctx, by, d.Name, m.changed(by, fmt.Sprintf("disk %s has grown from %s to %s", d.Name, config.Size(from), config.Size(to)), warnings...))
 }

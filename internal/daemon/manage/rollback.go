@@ -30,7 +30,7 @@ func (m *Manager) Rollback(ctx context.Context, by api.Caller, name api.Snapshot
 	}
 	d.Intent = catalog.Intent{Kind: catalog.RollingBack, Snapshot: s, Size: s.Size}
 	err = m.record(op.ctx, d, func(c *catalog.Catalog) error {
-		if err := c.CheckUnmapped(d.Name); err != nil || s.Size <= d.Size {
+		if err := c.CheckUnused(d.Name); err != nil || s.Size <= d.Size {
 			return err
 		}
 		return checkQuota(by, c, s.Size-d.Size)

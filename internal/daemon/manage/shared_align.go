@@ -81,7 +81,8 @@ func (a *alignment) plan(ctx context.Context, e *entry) (_ *entry, err error) {
 	// A reload can add a map at any time, so hosts lose the disk in the same change that finds none.
 	mapped := false
 	err = a.editSharing(ctx, e, func(c *catalog.Catalog, sharing *catalog.Sharing) {
-		mapped = (a.claim || len(c.LinksOfDisk(a.name)) > 0) && !e.excludes(a.self)
+		inDoubt := e.claimedBy(a.self) && c.SlotDamage() != nil
+		mapped = (a.claim || inDoubt || len(c.LinksOfDisk(a.name)) > 0) && !e.excludes(a.self)
 		sharing.Unclaimed = sharing.Unclaimed || !mapped
 	})
 	e.setClaim(a.self, mapped)

@@ -149,7 +149,8 @@ func (m *Manager) CreateSnapshots(ctx context.Context, by api.Caller, request ap
 		return outcome, err
 	}
 	if taken {
-		outcome.Outcome = unchanged("there is already " + listed(names))
+		s, _ := snapshotNamed(disks[0], names[0].Name)
+		outcome.Outcome = unchanged(fmt.Sprintf("there is already %s, taken at %s UTC", listed(names), s.At.UTC().Format(time.DateTime)))
 	} else {
 		warnings, err := m.snapshot(op.ctx, by, disks, names)
 		if err != nil {

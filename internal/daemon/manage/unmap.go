@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon/catalog"
@@ -26,6 +27,9 @@ func (m *Manager) Unmap(ctx context.Context, by api.Caller, disk, host string) (
 		case !mapped || !owns(by, d.Maker):
 			outcome = unchanged(fmt.Sprintf("disk %s is not mapped to host %s", disk, host))
 			if err := m.checkEnds(by, c, disk, host); hasCode(err, api.NotFound) {
+				if slip := m.unmapSlip(by, c, ends{disk, host}, err); slip != nil {
+					return slip
+				}
 				outcome.Warnings = []string{err.Error()}
 			}
 		case !maySeeDisk(by, &d) || !mayUseHost(by, c, host):
@@ -53,6 +57,20 @@ func (m *Manager) Unmap(ctx context.Context, by api.Caller, disk, host string) (
 		outcome.Warnings = append(outcome.Warnings, m.unclaimShared(ctx, disk)...)
 	}
 	return outcome, nil
+}
+
+// unmapSlip returns the error for an unmap of which one end is unknown, or nil if it may be a repeat.
+// A token's program cleans up after disks and hosts that are gone, so it gets none.
+func (m *Manager) unmapSlip(by api.Caller, c *catalog.Catalog, e ends, unknown error) error {
+	switch {
+	case by.Grant != nil, slices.ContainsFunc(c.LinksOfHost(e.host), func(l catalog.Link) bool { return l.Disk == e.disk }):
+		return nil
+	case c.HasDisk(e.host) && c.HostEntry(e.disk) != nil:
+		return api.Invalid.Errorf("%[1]s is a host and %[2]s a disk; the disk comes first, as in `srptd unmap %[2]s %[1]s`", e.disk, e.host)
+	case !c.HasDisk(e.disk) && len(m.sharesOf(by, c)) > 0: // It may be another gateway's.
+		return nil
+	}
+	return unknown
 }
 
 func (m *Manager) removeMap(by api.Caller, c *catalog.Catalog, link catalog.Link) (api.Outcome, error) {

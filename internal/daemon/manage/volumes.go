@@ -4,12 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon/catalog"
 	"github.com/srptd/srptd/internal/daemon/pool"
@@ -18,7 +20,11 @@ import (
 // openPool is the one pool.Pool of a place.
 type openPool struct {
 	pool.Pool
-	kind pool.Kind
+	manager *Manager
+	place   string
+	kind    pool.Kind
+	// size is the last that was measured, or zero.
+	size atomic.Int64
 	// granule is zero until the pool has been asked, which looks at all its volumes.
 	granule atomic.Int64
 }
@@ -38,8 +44,29 @@ func (m *Manager) poolAt(place string) (*openPool, error) {
 	if err != nil {
 		return nil, coded(err)
 	}
-	m.pools[place] = &openPool{Pool: opened, kind: spec.Kind()}
-	return m.pools[place], nil
+	p := &openPool{Pool: opened, manager: m, place: place, kind: spec.Kind()}
+	pool.Expect(opened, p.knownMark)
+	m.pools[place] = p
+	return p, nil
+}
+
+// Space implements pool.Pool.
+func (p *openPool) Space(ctx context.Context) (pool.Space, error) {
+	space, err := p.Pool.Space(ctx)
+	if err == nil {
+		p.size.Store(space.Size)
+	}
+	return space, err
+}
+
+// oversized warns of a disk that is larger than its whole pool was at the last look, as by a slip in the unit.
+func (m *Manager) oversized(d catalog.Disk, size int64) []string {
+	p, err := m.poolAt(d.Volume.Place)
+	if err != nil || p.size.Load() == 0 || size <= p.size.Load() {
+		return nil
+	}
+	return []string{fmt.Sprintf("disk %s is larger than the whole of pool %s, which has %s; writes fail once the pool is full",
+		d.Name, d.Volume.Pool, admin.Bytes(float64(p.size.Load())))}
 }
 
 // newVolume chooses the volume for a disk in a pool that the caller names. It makes nothing.
@@ -79,6 +106,9 @@ const minSize, maxSize = 1 << 20, 1 << 49
 func (p *openPool) roundSize(ctx context.Context, size int64) (int64, error) {
 	if size < minSize || size > maxSize {
 		return 0, api.Invalid.Errorf("a size of %d bytes is not from 1MiB to 512TiB; write it like 10GiB", size)
+	}
+	if err := p.checkMark(ctx); err != nil {
+		return 0, err
 	}
 	const largestBlock = 4096
 	if p.kind == pool.Ceph { // It can make any size, also while no ceph-mgr gives it figures.

@@ -98,6 +98,8 @@ func describe(spec Spec, what string, err error) error {
 		err = ErrTimeout
 	case errors.Is(err, syscall.ETIMEDOUT):
 		err = fmt.Errorf("%w: %w", ErrTimeout, err)
+	case errors.Is(err, syscall.EFBIG):
+		err = fmt.Errorf("%w: its file system holds no file of that size (ext4 ends just below 16 TiB); use a smaller disk, or a pool on XFS", ErrUnsupported)
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
 		err = fmt.Errorf("%w: %w", ErrFull, err)
 	}
@@ -115,7 +117,11 @@ func (m *manager) admit(ctx context.Context, ids []ID) (release func(), err erro
 	}
 	select {
 	case m.slots <- struct{}{}:
-		return func() { <-m.slots; giveBack() }, nil
+		if len(ids) == 0 {
+			return func() { <-m.slots; giveBack() }, nil
+		}
+		m.working.Add(1)
+		return func() { <-m.slots; giveBack(); m.working.Add(-1) }, nil
 	case <-ctx.Done():
 		giveBack()
 		return nil, ctx.Err()

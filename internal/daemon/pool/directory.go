@@ -27,6 +27,8 @@ type directory struct {
 	step stepper
 	// share is Options.Reflink.
 	share func(to, from *os.File) error
+	// known is set by Expect.
+	known func() (Mark, error)
 }
 
 const (
@@ -45,6 +47,9 @@ func (d *directory) survey(_ context.Context, ids []ID) (*survey, error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(d.root+"/", &stat); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	if err := d.checkMark(); err != nil {
+		return nil, err
 	}
 	s := newSurvey(512)
 	s.setSpace(int64(stat.Blocks-stat.Bfree)*stat.Frsize, int64(stat.Bavail)*stat.Frsize, leastFree)

@@ -33,6 +33,8 @@ type Helper struct {
 	mu    sync.Mutex
 	pools map[Spec]Pool
 	calls atomic.Int32
+	// changing counts the calls that may change a pool, or have not been read yet.
+	changing atomic.Int32
 }
 
 // Serve returns nil when the helper is outdated, or when ctx has ended and the calls in progress have been given
@@ -51,6 +53,7 @@ func (h *Helper) Serve(ctx context.Context, listener *net.UnixListener) error {
 		switch {
 		case err == nil:
 			h.calls.Add(1)
+			h.changing.Add(1)
 			go func() {
 				defer h.calls.Add(-1)
 				h.handle(ctx, conn)

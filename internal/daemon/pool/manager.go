@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/srptd/srptd/internal/daemon/stream"
@@ -24,6 +25,8 @@ type manager struct {
 	timeout time.Duration
 	turns   turns
 	slots   chan struct{}
+	// working counts the calls on volumes that have not really ended.
+	working atomic.Int32
 }
 
 // change runs a call that has no result.

@@ -34,6 +34,7 @@ const (
 	opClone          operation = "clone"
 	opOpen           operation = "open"
 	opChanges        operation = "changes"
+	opIdle           operation = "idle"
 )
 
 type request struct {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,13 +19,15 @@ import (
 // Dial returns a pool that the helper at a Unix socket works on; see Helper. It connects for
 // each call, so the helper may start later or restart. timeout is as Options.Timeout.
 func Dial(socket string, spec Spec, timeout time.Duration) Pool {
-	return &client{socket, spec, cmp.Or(timeout, defaultTimeout)}
+	return &client{socket: socket, spec: spec, timeout: cmp.Or(timeout, defaultTimeout)}
 }
 
 type client struct {
 	socket  string
 	spec    Spec
 	timeout time.Duration
+	// doubt is set once a change has failed, since the helper may still be at it.
+	doubt atomic.Bool
 }
 
 // answer is a reply, and the file that came with it.
@@ -54,6 +57,9 @@ func (c *client) call(ctx context.Context, r request) (answer, error) {
 			"run `systemctl start srptd-pool-helper.socket`", ErrUnavailable, c.socket))
 	default:
 		err = describe(c.spec, string(r.Operation), fmt.Errorf("%w: no answer from srptd's pool helper (see `journalctl -u srptd-pool-helper`): %w", ErrUnavailable, err))
+	}
+	if r.Operation.changes() {
+		c.doubt.Store(true)
 	}
 	if a.file != nil {
 		_ = a.file.Close()

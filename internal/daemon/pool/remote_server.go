@@ -25,6 +25,11 @@ func (h *Helper) handle(ctx context.Context, conn *net.UnixConn) {
 
 	var a answer
 	r, err := h.receive(conn)
+	if err == nil && r.Operation.changes() {
+		defer h.changing.Add(-1)
+	} else {
+		h.changing.Add(-1)
+	}
 	if err == nil {
 		go func() {
 			_, _ = io.Copy(io.Discard, conn) // It ends when either side closes.
@@ -80,6 +85,8 @@ func (h *Helper) do(ctx context.Context, r request) (a answer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
 	switch r.Operation {
+	case opIdle:
+		err = h.awaitIdle(ctx, p)
 	case opSpace:
 		a.Space, err = p.Space(ctx)
 	case opList:

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -30,6 +31,8 @@ type Keeper struct {
 	// mu is held to read or write the file. A request that only shows a token does not need it.
 	mu    sync.Mutex
 	known atomic.Pointer[tokenSet]
+	// unsaved has the names of the tokens whose revocation could not be saved.
+	unsaved []string
 }
 
 // tokenSet is the tokens in force, and where they are saved. It is immutable.
@@ -229,18 +232,25 @@ func (k *Keeper) RotateToken(_ context.Context, by api.Caller, name string) (api
 func (k *Keeper) RevokeToken(_ context.Context, by api.Caller, name string) (api.Outcome, error) {
 	return change(k, by, name, func(set *tokenSet, name string) (api.Outcome, error) {
 		token, found := set.named(name)
+		if !found && !slices.Contains(k.unsaved, name) {
+			if was, err := set.dir.WasRevoked(name); !was {
+				return api.Outcome{}, cmp.Or(err, noToken(name))
+			}
+		}
 		next := set.without(name)
 		k.known.Store(next)
 		if found {
+			k.unsaved = append(k.unsaved, name)
 			k.log.WithFields(logrus.Fields{"token": name, "by": by.Name}).Info("token revoked")
 		}
 		// This is saved even if it was not found, since it may be the repeat of a call that failed here.
-		if err := next.dir.SetTokens(next.tokens); err != nil {
+		if err := next.dir.SetTokens(next.tokens, k.unsaved...); err != nil {
 			return api.Outcome{}, fmt.Errorf("token %s is refused now, but may work again after a restart: %w; mend that, and revoke it again", name, err)
 		}
+		k.unsaved = nil
 		switch {
 		case !found:
-			return api.Outcome{Message: "nothing changed: there is no token " + name}, nil
+			return api.Outcome{Message: "nothing changed: token " + name + " is revoked already"}, nil
 		case token.ReadOnly:
 			return api.Outcome{Changed: true, Message: "token " + name + " is revoked"}, nil
 		}

@@ -109,6 +109,7 @@ func TestOnlyLiveSecretsWorkAndOwnersAreNeverReused(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		r, model, owners := newRig(t), map[string]live{}, map[api.Owner]bool{"": true}
 		var dead []string
+		revoked := map[string]bool{}
 		for range 8 {
 			name, quota := rapid.SampledFrom([]string{"a", "b"}).Draw(rt, "name"), rapid.Int64Range(1, 2).Draw(rt, "quota")
 			grant := api.Grant{Pools: []string{"Q", "p", "q"}, Quota: quota}
@@ -139,7 +140,8 @@ func TestOnlyLiveSecretsWorkAndOwnersAreNeverReused(t *testing.T) {
 				}
 			case "revoke":
 				got.Outcome, err = r.RevokeToken(t.Context(), root, name)
-				changes, dead = exists, append(dead, was.secret)
+				revoked[name] = revoked[name] || exists
+				fails, changes, dead = !revoked[name], exists, append(dead, was.secret)
 				delete(model, name)
 			default:
 				r.reopen()

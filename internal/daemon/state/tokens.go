@@ -2,6 +2,7 @@ package state
 
 import (
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -27,6 +28,8 @@ type Token struct {
 
 type tokensRecord struct {
 	Tokens []Token `json:"tokens,omitempty"`
+	// Revoked has the names of the last tokens that were revoked, which tells a repeat from a slip.
+	Revoked []string `json:"revoked,omitempty"`
 }
 
 func (r *tokensRecord) validate() error {
@@ -52,15 +55,27 @@ func (d *Dir) Tokens() ([]Token, error) {
 	return r.Tokens, nil
 }
 
-// SetTokens replaces all tokens.
-func (d *Dir) SetTokens(tokens []Token) error {
+// WasRevoked reports whether SetTokens has lately been given a name.
+func (d *Dir) WasRevoked(name string) (bool, error) {
+	var r tokensRecord
+	err := d.with("tokens", kindTokens, func(f file) error {
+		_, err := f.load(&r)
+		return err
+	})
+	return slices.Contains(r.Revoked, name), err
+}
+
+// SetTokens replaces all tokens, and remembers the names of those that have been revoked.
+func (d *Dir) SetTokens(tokens []Token, revoked ...string) error {
+	const remembered = 256
 	var r tokensRecord
 	return d.with("tokens", kindTokens, func(f file) error {
 		return f.update(&r, func(found bool) error {
 			if !found {
 				f.known.holds(nil) // Restore must not bring revoked tokens back.
 			}
-			r.Tokens = tokens
+			all := append(slices.DeleteFunc(r.Revoked, func(name string) bool { return slices.Contains(revoked, name) }), revoked...)
+			r.Tokens, r.Revoked = tokens, all[max(0, len(all)-remembered):]
 			return nil
 		})
 	})
