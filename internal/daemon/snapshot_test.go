@@ -352,6 +352,7 @@ func TestStopAtEachStepOfSnapshotsAndImports(t *testing.T) {
 					}
 					return !bytes.Contains(all, []byte(`"intent"`))
 				})
+				r.must(errOf(r.api().DeleteHost(r.ctx, operator, "none"))) // It waits for the change that wrote the last record.
 				r.agree()
 				if done := c.done(r, h); err == nil && !done {
 					t.Fatalf("at step %d, a success has been undone", step)
