@@ -90,6 +90,11 @@ type Disk struct {
 	// of a StorePath disk must be kept under its path or device instead.
 	Bare bool
 
+	// Type is what hosts see. Only a CD-ROM drive may have no Path: it is then empty.
+	Type DiskType
+	// Removable lets hosts and the operator eject the medium of an ordinary disk.
+	Removable bool
+
 	Kind StoreKind
 	// Path is the absolute path as typed, "ram:", "null:" or "rbd:pool/image".
 	Path string

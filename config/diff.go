@@ -112,7 +112,9 @@ func (d *Disk) settings() []setting {
 		format = "raw"
 	}
 	return append([]setting{
-		{"path", d.Path, false},
+		{"path", words(d.Path, "unset"), false},
+		{"type", d.Type.String(), true},
+		{"removable", strconv.FormatBool(d.Removable), true},
 		{"size", words(d.Size, "unset"), false},
 		{"block_size", words(d.BlockSize, "unset"), true},
 		{"physical_block_size", words(d.PhysicalBlockSize, "unset"), true},

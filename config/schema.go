@@ -81,6 +81,8 @@ func diskKeys(d *Disk, s *store) keys {
 	return keys{
 		"name":                one(&d.Name, parseName),
 		"path":                one(s, parseStore),
+		"type":                one(&d.Type, parseDiskType),
+		"removable":           one(&d.Removable, parseBool),
 		"size":                one(&d.Size, parseDiskSize),
 		"block_size":          one(&d.BlockSize, parseBlockSize),
 		"physical_block_size": one(&d.PhysicalBlockSize, parsePhysicalBlockSize),

@@ -56,6 +56,7 @@ func (l *loader) readDisk(v value) {
 	} else if err != nil && !errors.Is(err, errNeedsSize) {
 		l.addf(keyPos(v, "size"), "%v", err)
 	}
+	l.checkType(v, &d)
 	if d.PhysicalBlockSize != 0 && d.PhysicalBlockSize < d.BlockSize {
 		l.addf(keyPos(v, "physical_block_size"), "physical_block_size: %d is less than the block_size of %d", d.PhysicalBlockSize, d.BlockSize)
 	}
@@ -75,7 +76,8 @@ func (l *loader) readDisk(v value) {
 }
 
 func (l *loader) addDisk(d Disk, pathPos Position) {
-	if d.Path != "" && (d.Kind == StorePath || d.Kind == StoreRBD) {
+	// Nothing writes an ISO file, so it may be in several drives.
+	if d.Path != "" && d.Type != TypeCDROM && (d.Kind == StorePath || d.Kind == StoreRBD) {
 		l.claim(pathPos, "path", filepath.Clean(d.Path), "a store can be only one disk, which several hosts may share")
 	}
 	l.config.Disks = append(l.config.Disks, d)
