@@ -162,7 +162,7 @@ func (f *file) startIO(r *Request) bool {
 	case r.Offset+r.span() > f.intact.Load():
 		r.Err = f.ioError(ErrTruncated)
 		return true
-	case r.Op != OpRead && r.Op != OpWrite:
+	case r.Op != OpRead && !r.Op.writes():
 		f.ranges.Submit(r, &r.link)
 		return false
 	case f.inMemory && r.queue.baton == nil:
@@ -211,7 +211,7 @@ func (f *file) endIO(r *Request) bool {
 		return f.repeat(r)
 	case r.Err == nil:
 		return !f.flusher.broken.Load() || f.flusher.refuse(r)
-	case r.Op == OpWrite:
+	case r.Op.writes():
 		return f.durableWriteFailed(r)
 	}
 	return true
@@ -219,7 +219,7 @@ func (f *file) endIO(r *Request) bool {
 
 // writeFlags returns the RWF flags for r's transfer. A durable write that gets none joins a flush.
 func (f *file) writeFlags(r *Request) int {
-	if r.Durable && f.direct && r.Op == OpWrite && (f.regular == nil || f.regular.Volume.SyncsDirect) {
+	if r.Durable && f.direct && r.Op.writes() && (f.regular == nil || f.regular.Volume.SyncsDirect) {
 		return unix.RWF_DSYNC
 	}
 	return 0
@@ -230,7 +230,7 @@ func (f *file) runBlocking(r *Request) {
 	switch {
 	case r.stage == stageSync:
 		r.Err = f.ioError(f.engine.Flush())
-	case r.Op == OpRead || r.Op == OpWrite:
+	case r.Op == OpRead || r.Op.writes():
 		f.transferBlocking(r)
 	default:
 		r.Err = f.ioError(f.doRange(r))

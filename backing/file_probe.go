@@ -61,6 +61,7 @@ func (f *file) describe(device bool, opts Options) (info Info, err error) {
 	if err := info.limitBlock(f.direct); err != nil {
 		return Info{}, err
 	}
+	f.describeAtomic(&info)
 	info.Features |= only(!f.direct && !f.inMemory, CanPrefetch)
 	info.ReadOnly = info.ReadOnly || opts.ReadOnly
 	f.writableFeatures = info.Features

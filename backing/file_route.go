@@ -67,7 +67,7 @@ func (r *Request) kind() sys.Kind {
 	switch {
 	case r.stage == stageSync:
 		return sys.Flush
-	case r.Op == OpWrite:
+	case r.Op.writes():
 		return sys.Write
 	}
 	return sys.Read
@@ -86,6 +86,8 @@ func (f *file) callOf(r *Request) sys.Call {
 	call.Data, call.Offset, call.Flags = r.Data[r.moved:], r.Offset+int64(r.moved), f.writeFlags(r)
 	if r.route == routeCached {
 		call.Flags = unix.RWF_NOWAIT
+	} else if r.Op == OpWriteAtomic {
+		call.Flags |= unix.RWF_ATOMIC
 	}
 	return call
 }

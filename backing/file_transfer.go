@@ -39,11 +39,13 @@ func (f *file) account(r *Request, result sys.Result) bool {
 		r.Err = f.ioError(ErrTruncated)
 	case errno != 0:
 		r.Err = f.ioError(errno)
-	case n == 0 && r.Op == OpWrite && r.Offset+r.span() <= f.intact.Load():
+	case n == 0 && r.Op.writes() && r.Offset+r.span() <= f.intact.Load():
 		r.Err = f.ioError(io.ErrShortWrite)
 	case n == 0:
 		f.endsBefore(r.Offset + int64(r.moved))
 		r.Err = f.ioError(ErrTruncated)
+	case n < len(r.Data) && r.Op == OpWriteAtomic: // The rest must not follow as a second write.
+		r.Err = f.ioError(io.ErrShortWrite)
 	default:
 		r.moved += n
 		return r.moved == len(r.Data)
@@ -54,8 +56,10 @@ func (f *file) account(r *Request, result sys.Result) bool {
 // transferBlocking makes a whole read or write on the caller's thread.
 func (f *file) transferBlocking(r *Request) {
 	switch {
-	case r.Op == OpWrite && f.checkIntact(r.Offset+r.span()) != nil:
+	case r.Op.writes() && f.checkIntact(r.Offset+r.span()) != nil:
 		r.Err = f.ioError(ErrTruncated)
+	case f.misaligned(r) && r.Op == OpWriteAtomic:
+		f.writeAtomicCopy(r)
 	case f.misaligned(r):
 		f.transferBounced(r)
 	default:

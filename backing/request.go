@@ -20,12 +20,15 @@ var (
 
 // changes reports whether op alters a store.
 func (op Op) changes() bool {
-	return op == OpWrite || op == OpDiscard || op == OpZero || op == OpCopy || op == OpWriteSame || op == OpCompareAndWrite
+	return op.writes() || op == OpDiscard || op == OpZero || op == OpCopy || op == OpWriteSame || op == OpCompareAndWrite
 }
+
+// writes reports whether op stores a request's Data as it is.
+func (op Op) writes() bool { return op == OpWrite || op == OpWriteAtomic }
 
 // span returns the number of bytes that r covers.
 func (r *Request) span() int64 {
-	if r.Op == OpRead || r.Op == OpWrite {
+	if r.Op == OpRead || r.Op.writes() {
 		return int64(len(r.Data))
 	}
 	return r.Length
@@ -63,6 +66,8 @@ func (i *Info) check(s Store, r *Request) error {
 		need = CanWriteSame
 	case OpCompareAndWrite:
 		need = CanCompareAndWrite
+	case OpWriteAtomic:
+		need = CanWriteAtomic
 	default:
 		return errors.ErrUnsupported
 	}
@@ -72,6 +77,9 @@ func (i *Info) check(s Store, r *Request) error {
 	case !i.Features.Has(need):
 		return errors.ErrUnsupported
 	case !i.holds(r.Offset, r.span()):
+		return errRange
+	case need == 0:
+	case r.Op == OpWriteAtomic && !i.writesAtomically(r.Offset, r.span()):
 		return errRange
 	case r.Op == OpCopy:
 		return checkSource(s, r)

@@ -43,6 +43,10 @@ const (
 	// they equal the first half, atomically for every user of the store. Otherwise
 	// it fails with a MiscompareError. Length is at most Info.MaxCompare (CanCompareAndWrite).
 	OpCompareAndWrite
+	// OpWriteAtomic is an OpWrite of which all or nothing is there after a crash or a power cut
+	// (CanWriteAtomic). The length of Data is a power of two from Info.AtomicMin to
+	// Info.AtomicMax, and divides Offset. A wrapper must neither split it nor make it an OpWrite.
+	OpWriteAtomic
 )
 
 // Request is one operation. The caller owns it and may reuse it; from Submit
@@ -91,6 +95,7 @@ const (
 	CanPrefetch
 	CanWriteSame
 	CanCompareAndWrite
+	CanWriteAtomic
 )
 
 // Has reports whether all of want are present.
@@ -117,7 +122,9 @@ type Info struct {
 	MinimumIO, OptimalIO int
 	// MaxCompare is the longest range of an OpCompareAndWrite.
 	MaxCompare int
-	Features   Features
+	// AtomicMin and AtomicMax are the shortest and the longest OpWriteAtomic, if Features has it: powers of two.
+	AtomicMin, AtomicMax int `json:",omitempty"`
+	Features             Features
 	// Volume, unless 0, is the same for stores on one local file system, which hang together if
 	// at all. Only between such disks is a copy offloaded, since it holds both until it ends.
 	Volume VolumeID

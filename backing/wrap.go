@@ -32,7 +32,7 @@ func (w Wrapper) Refresh() (Info, error) {
 
 func (w Wrapper) show(info Info) Info {
 	if !w.Verbatim {
-		info.Features, info.MaxCompare = 0, 0
+		info.Features, info.MaxCompare, info.AtomicMin, info.AtomicMax = 0, 0, 0, 0
 	}
 	return info
 }

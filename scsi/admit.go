@@ -25,6 +25,8 @@ const (
 	needLock
 	// needCompare refuses a disk that cannot compare and write a block atomically.
 	needCompare
+	// needAtomic refuses a disk whose store does not promise untorn writes.
+	needAtomic
 	// needShared refuses a disk whose reservations and shared modes are not known, and a port in transition.
 	needShared
 	// tellsCache marks the command from which hosts learn of the write cache.
@@ -49,14 +51,17 @@ const (
 // admit makes the checks that the command table asks for, in the order of
 // SAM-5 5.3.3, and starts the command.
 func (t *Task) admit() {
-	t.spec = specs.find(&t.CDB)
+	table := specs
+	if t.unit != nil {
+		t.state = t.unit.disk.state.Load()
+		table = t.state.table
+	}
+	t.spec = table.find(&t.CDB)
 	needs := needsDevice
 	if t.spec != nil {
 		needs = t.spec.needs
 	}
-	if t.unit != nil {
-		t.state = t.unit.disk.state.Load()
-	} else if needs&needUnit != 0 {
+	if t.unit == nil && needs&needUnit != 0 {
 		t.failWith(sense.LUNNotSupported)
 		return
 	}
@@ -72,7 +77,7 @@ func (t *Task) admit() {
 	}
 	switch {
 	case t.spec == nil:
-		t.fail(specs.blameUnknown(&t.CDB))
+		t.fail(table.blameUnknown(&t.CDB))
 	case t.spec.HasStrayBits(&t.CDB):
 		t.fail(t.spec.BlameStrayBits(&t.CDB))
 	case t.unit == nil:
@@ -91,6 +96,8 @@ func (t *Task) refused(u *unit, state *diskState, needs need) bool {
 			u.refuseCache(state)
 		}
 		t.finish(StatusReservationConflict)
+	case needs&state.unloaded != 0:
+		t.failWith(state.noMedium())
 	case needs&needMedium != 0 && state.Store == nil, needs&needDescribed != 0 && !state.described(),
 		needs&needShared != 0 && state.ReservationsUnknown:
 		if needs&tellsCapacity != 0 {
@@ -101,7 +108,7 @@ func (t *Task) refused(u *unit, state *diskState, needs need) bool {
 		t.failWith(sense.WriteProtected)
 	case needs&needWrite != 0 && state.shared.WriteProtect:
 		t.failWith(sense.SoftwareProtected)
-	case needs&(needThin|needLock|needCompare) != 0 && state.lacks(needs):
+	case needs&(needThin|needLock|needCompare|needAtomic) != 0 && state.lacks(needs):
 		t.fail(sense.BadOpcode())
 	default:
 		return false
@@ -120,5 +127,6 @@ func (u *unit) protected(state *diskState) bool { return u.readOnly || state.Rea
 
 // lacks reports whether the disk does not perform a command with those needs.
 func (s *diskState) lacks(needs need) bool {
-	return needs&needThin != 0 && !s.thin || needs&needLock != 0 && s.info.Shared || needs&needCompare != 0 && s.maxCompare == 0
+	return needs&needThin != 0 && !s.thin || needs&needLock != 0 && s.info.Shared || needs&needCompare != 0 && s.maxCompare == 0 ||
+		needs&needAtomic != 0 && s.atomic.most == 0
 }

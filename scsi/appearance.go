@@ -25,6 +25,10 @@ type Appearance struct {
 	Thresholds       bool          `json:"thresholds,omitempty"`
 	KeepReservations bool          `json:"keep_reservations"`
 	MaxAge           time.Duration `json:"max_age"`
+	AtomicSize       int           `json:"atomic_size,omitempty"`
+	Drive            Drive         `json:"drive,omitempty"`
+
+	Tray Tray `json:"tray,omitzero"`
 
 	// Store has no Volume, which means nothing on another machine.
 	Store backing.Info `json:"store"`
@@ -39,7 +43,7 @@ func (d *Disk) Appearance() (Appearance, bool) {
 	a := Appearance{
 		Version: appearanceVersion, Identity: s.Identity, BlockSize: s.BlockSize, PhysicalBlock: s.PhysicalBlock,
 		ReadOnly: s.ReadOnly, Writeback: s.Writeback, Thick: s.Thick, KeepReservations: s.KeepReservations, MaxAge: s.MaxAge,
-		Thresholds: s.Thresholds, Store: s.info,
+		Thresholds: s.Thresholds, AtomicSize: s.AtomicSize, Drive: s.Drive, Tray: s.tray, Store: s.info,
 	}
 	a.Store.Volume = 0
 	return a, true
@@ -64,7 +68,7 @@ func (c DiskConfig) shown() (DiskConfig, backing.Info) {
 	}
 	c.Identity, c.BlockSize, c.PhysicalBlock, c.MaxAge = a.Identity, a.BlockSize, a.PhysicalBlock, a.MaxAge
 	c.ReadOnly, c.Writeback, c.Thick, c.KeepReservations = a.ReadOnly, a.Writeback, a.Thick, a.KeepReservations
-	c.Thresholds = a.Thresholds
+	c.Thresholds, c.AtomicSize, c.Drive = a.Thresholds, a.AtomicSize, a.Drive
 	return c, a.Store
 }
 

@@ -131,7 +131,9 @@ func (s *diskState) changesSince(old *diskState) (changes []attention) {
 	if replaced && !carried && (len(old.shared.Registrations) != 0 || old.shared.Reserver != nil) {
 		changes = append(changes, attentionPowerOn)
 	}
-	if s.Store != nil && !old.described() {
+	// A new disc has one unit attention, from announceMediumLocked. Linux fails a read for each.
+	hasStore = hasStore && s.Drive != Optical
+	if hasStore && s.Store != nil && !old.described() {
 		changes = append(changes, attentionBecameReady)
 	}
 	if hasStore && s.capacity != old.lastStore.capacity {

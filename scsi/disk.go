@@ -10,6 +10,7 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/internal/lend"
+	"github.com/srptd/srptd/scsi/internal/mmc"
 )
 
 // DiskConfig is all that the operator decides about a disk.
@@ -22,7 +23,14 @@ type DiskConfig struct {
 	Appearance *Appearance
 	// Expected says that a missing Store should appear without the operator's help.
 	Expected bool
-	// BlockSize is 512 or 4096, and no less than the store's logical block.
+	// Drive says what kind of device hosts see. It must stay the same while any host knows the disk.
+	Drive Drive
+	// SaveTray, if set, is asked to record that a host opens or closes the tray. It must not block, and calls
+	// done from any goroutine. Unless that gets an error, the tray has moved when it returns.
+	SaveTray func(open bool, done func(error))
+	// AtomicSize, unless 0, is the only length of WRITE ATOMIC that hosts are offered, if the store has it: a power of two, in bytes.
+	AtomicSize int
+	// BlockSize is 512 or 4096, or 2048 in an Optical drive, and no less than the store's logical block.
 	BlockSize int
 	// PhysicalBlock is the physical block, in bytes, that hosts are told: a power of two,
 	// or 0 for the store's own. One below BlockSize counts as BlockSize.
@@ -97,6 +105,10 @@ type diskState struct {
 	origin   backing.Store
 	info     backing.Info
 	lendable lend.Memory // of Store, or nil
+	table    *specIndex
+	tray     Tray
+	// unloaded has the needs that are not met because the medium is out.
+	unloaded need
 	capacity
 	traits
 	shared *sharedState
@@ -132,8 +144,15 @@ func (c DiskConfig) Validate() error {
 	if err := c.Appearance.checkVersion(); err != nil {
 		return err
 	}
-	if c.BlockSize != 512 && c.BlockSize != 4096 {
+	switch {
+	case c.Drive != Fixed && c.Drive != Removable && c.Drive != Optical:
+		return fmt.Errorf("%.32q is not a kind of drive", c.Drive)
+	case c.Drive == Optical && c.BlockSize != mmc.BlockSize:
+		return fmt.Errorf("a CD-ROM has blocks of %d bytes, not %d", mmc.BlockSize, c.BlockSize)
+	case c.Drive != Optical && c.BlockSize != 512 && c.BlockSize != 4096:
 		return fmt.Errorf("block size %d is neither 512 nor 4096", c.BlockSize)
+	case c.AtomicSize < 0 || bits.OnesCount(uint(c.AtomicSize)) > 1:
+		return fmt.Errorf("atomic write size %d is not a power of two", c.AtomicSize)
 	}
 	if c.PhysicalBlock < 0 || bits.OnesCount(uint(c.PhysicalBlock)) > 1 {
 		return fmt.Errorf("physical block size %d is not a power of two", c.PhysicalBlock)
@@ -165,7 +184,12 @@ func (s *diskState) configure(cfg DiskConfig) {
 	if cfg.described() {
 		s.lastStore.capacity, s.lastStore.traits, s.lastStore.readOnly = s.capacity, s.traits, s.info.ReadOnly
 	}
-	s.ReadOnly = cfg.ReadOnly || s.lastStore.readOnly
+	s.ReadOnly = cfg.ReadOnly || s.lastStore.readOnly || cfg.Drive == Optical
+	if cfg.Appearance != nil {
+		s.tray = cfg.Appearance.Tray
+	}
+	s.setTray(s.tray)
+	s.table = s.commands()
 	s.KeepReservations = cfg.KeepReservations && cfg.Reservations != nil
 }
 
@@ -250,6 +274,9 @@ func (d *Disk) update(change func(*diskState)) (old, now *diskState) {
 		for _, at := range d.attached {
 			at.knowsCache.Store(false)
 		}
+	}
+	if next.Drive != Fixed {
+		d.announceMediumLocked(old, &next)
 	}
 	d.state.Store(&next)
 	return old, &next

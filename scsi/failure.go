@@ -79,7 +79,7 @@ func attemptOf(r *backing.Request) attempt {
 		a.kind, a.end = requestExtent, a.start+1
 	case backing.OpPrefetch:
 		a.kind = requestPrefetch
-	case backing.OpWrite, backing.OpZero, backing.OpCopy, backing.OpWriteSame, backing.OpCompareAndWrite:
+	case backing.OpWrite, backing.OpWriteAtomic, backing.OpZero, backing.OpCopy, backing.OpWriteSame, backing.OpCompareAndWrite:
 	}
 	return a
 }

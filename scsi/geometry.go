@@ -32,6 +32,7 @@ type traits struct {
 	thresholdShift uint8
 	// maxCompare is the longest COMPARE AND WRITE.
 	maxCompare int
+	atomic     atomicLimits
 }
 
 func capacityOf(cfg DiskConfig, info backing.Info) capacity {
@@ -55,12 +56,16 @@ func (c capacity) inBlocks(bytes int) (blocks int, whole bool) {
 // traitsOf leaves out a size that does not fit the others. Linux would refuse it
 // with a warning, and a rounded one would mislead a file system about the stripes.
 func traitsOf(cfg DiskConfig, info backing.Info, c capacity) traits {
+	if cfg.Drive == Optical {
+		return traits{} // It has none of those pages.
+	}
 	t := traits{
 		granularity: 1 << c.physicalShift,
 		unmapUnit:   1,
 		thin:        !cfg.Thick && info.Features.Has(backing.CanDiscard),
 		solidState:  cfg.described() && !info.Rotational,
 		maxCompare:  maxCompareOf(info, c),
+		atomic:      atomicLimitsOf(cfg, info, c),
 	}
 	// A physical block that is larger than hosts are told is still worth writing whole.
 	for _, size := range [...]int{info.PhysicalBlock, info.MinimumIO} {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/srptd/srptd/scsi/internal/mmc"
 	"github.com/srptd/srptd/scsi/internal/sense"
 )
 
@@ -35,6 +36,8 @@ type diskRecord struct {
 	KnowsCache      bool         `json:"knows_cache,omitempty"`
 	CacheHidden     bool         `json:"cache_hidden,omitempty"`
 	WarnedOfSpace   bool         `json:"warned_of_space,omitempty"`
+	Prevents        bool         `json:"prevents_removal,omitempty"`
+	MediaEvent      mmc.Event    `json:"media_event,omitempty"`
 
 	Ready     bool   `json:"ready"`
 	Blocks    uint64 `json:"blocks"`
@@ -55,7 +58,9 @@ func (n *Nexus) Snapshot() []byte {
 		Ports: fmt.Sprint(n.server.Ports()),
 	}
 	for _, u := range *n.units.Load() {
+		u.disk.mu.Lock()
 		record.Disks[u.disk.name] = u.record()
+		u.disk.mu.Unlock()
 	}
 	data, err := json.Marshal(record)
 	if err != nil {
@@ -72,6 +77,7 @@ func (n *Nexus) mappings() map[LUN]mappingRecord {
 	return luns
 }
 
+// record is called under disk.mu.
 func (at *attachment) record() diskRecord {
 	d, state := at.disk, at.disk.state.Load()
 	return diskRecord{
@@ -80,6 +86,7 @@ func (at *attachment) record() diskRecord {
 		Ready: state.described(), Blocks: state.lastStore.capacity.blocks, ReadOnly: state.ReadOnly, Writeback: state.Writeback,
 		Traits:     fmt.Sprint(state.lastStore.traits, state.lastStore.capacity.physicalShift),
 		ReadErrors: d.readErrors.Load(), WriteErrors: d.writeErrors.Load(), WarnedOfSpace: at.warnedOfSpace.Load(),
+		Prevents: at.prevents.Load(), MediaEvent: at.mediaEvent,
 	}
 }
 
@@ -129,6 +136,8 @@ func (at *attachment) restore(was diskRecord) {
 	d.readErrors.Store(was.ReadErrors)
 	d.writeErrors.Store(was.WriteErrors)
 	at.warnedOfSpace.Store(was.WarnedOfSpace)
+	at.prevents.Store(was.Prevents)
+	at.mediaEvent = was.MediaEvent
 	at.tellOfSpace()
 
 	if was.CacheHidden || now.Writeback != was.Writeback {

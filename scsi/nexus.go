@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/srptd/srptd/scsi/internal/mmc"
 	"github.com/srptd/srptd/scsi/internal/reserve"
 )
 
@@ -48,11 +49,14 @@ type attachment struct {
 	orphans         atomic.Int32  // requests of its dead channels that are still in the store
 	knowsCache      atomic.Bool   // its writes may be cached; see cache.go
 	warnedOfSpace   atomic.Bool   // it has had its attention since the space turned low; see space.go
+	prevents        atomic.Bool   // it has locked the medium in; see drive.go
+	mediaEvent      mmc.Event     // that it has yet to ask for; under disk.mu
 }
 
 // reset forgets what the nexus has set on the disk, and tells it why.
 func (at *attachment) reset(why attention) {
 	at.descriptorSense.Store(false)
+	at.prevents.Store(false)
 	at.copies.clear()
 	at.pending.raise(why)
 }

@@ -18,6 +18,11 @@ func (s *diskState) contains(lba, blocks uint64) bool {
 // limit bytes, it ends the task and returns false.
 func (t *Task) aimAtCDB(limit uint64) bool {
 	lba, blocks, lengthField := t.blockRange()
+	return t.aimWithin(lba, blocks, limit, lengthField)
+}
+
+// aimWithin is aimAtCDB for a CDB that has its range in other fields.
+func (t *Task) aimWithin(lba, blocks, limit uint64, lengthField int) bool {
 	switch {
 	case !t.state.contains(lba, blocks):
 		t.failWith(sense.LBAOutOfRange)
@@ -32,9 +37,12 @@ func (t *Task) aimAtCDB(limit uint64) bool {
 
 // read is READ, of any length of CDB.
 func read(t *Task) {
-	if !t.aimAtCDB(MaxTransfer) {
-		return
+	if t.aimAtCDB(MaxTransfer) {
+		t.readExtent()
 	}
+}
+
+func (t *Task) readExtent() {
 	t.shape = divisible
 	switch length := int(t.extent.length); {
 	case length == 0:

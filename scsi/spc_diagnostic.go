@@ -14,6 +14,9 @@ func requestSense(t *Task) {
 		if code == sense.None {
 			code = refusals[t.access()].code
 		}
+		if code == sense.None && t.state.unloaded != 0 {
+			code = t.state.noMedium()
+		}
 		if code == sense.None && t.state.Store == nil {
 			code = t.state.notReady()
 		}

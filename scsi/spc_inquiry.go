@@ -22,17 +22,31 @@ func inquire(t *Task) {
 	case t.unit == nil:
 		t.failWith(sense.LUNNotSupported)
 	case !vital:
-		t.reply(t.qualified(inquiry.Standard(false, t.state.Identity.Vendor, t.state.Identity.Model)), allocation)
+		t.reply(t.qualified(t.state.standardData()), allocation)
 	default:
 		vitalProductData(t, code, allocation)
 	}
 }
 
-// qualified marks a disk's INQUIRY data if its port is unavailable (SPC-4 5.15.2.4.5).
+func (s *diskState) standardData() []byte {
+	data := inquiry.Standard(false, s.Identity.Vendor, s.Identity.Model)
+	if s.Drive != Fixed {
+		inquiry.MarkRemovable(data)
+	}
+	if s.Drive == Optical {
+		inquiry.MarkOptical(data)
+	}
+	return data
+}
+
+// qualified gives a disk's INQUIRY data its device type, and marks it if its port is unavailable (SPC-4 5.15.2.4.5).
 func (t *Task) qualified(data []byte) []byte {
 	const notConnected = 0x20
 	if t.access() == AccessUnavailable {
 		data[0] |= notConnected
+	}
+	if t.state.Drive == Optical {
+		data[0] |= inquiry.OpticalType
 	}
 	return data
 }
@@ -70,6 +84,9 @@ const failoverAges = 3
 // pages returns the disk's pages. One without a serial number lacks that page, since a blank one would fit other disks too.
 func (s *diskState) pages() []vpdPage {
 	return slices.DeleteFunc(slices.Clone(vpdPages), func(page vpdPage) bool {
+		if s.Drive == Optical && page.code >= inquiry.ThirdPartyCopyPage && page.code <= inquiry.ProvisioningPage {
+			return true // These are a block device's.
+		}
 		return page.code == inquiry.SerialNumberPage && s.Identity.known() && s.Identity.Serial == ""
 	})
 }
@@ -89,7 +106,7 @@ func vitalProductData(t *Task, code inquiry.PageCode, allocation int) {
 	case pages[at].ofIdentity && !t.state.Identity.known():
 		t.failWith(t.state.notReady())
 	default:
-		if pages[at].ofStore && !t.state.described() {
+		if pages[at].ofStore && !t.state.described() && t.state.Drive != Optical {
 			t.unit.owe(1 << attentionInquiry)
 		}
 		t.reply(t.qualified(inquiry.Page(false, code, pages[at].body(t))), allocation)
@@ -99,7 +116,7 @@ func vitalProductData(t *Task, code inquiry.PageCode, allocation int) {
 func (s *diskState) blockLimits() inquiry.BlockLimits {
 	limits := inquiry.BlockLimits{
 		MaxCompare: uint8(s.maxCompare), MaxTransfer: MaxTransfer >> s.shift, MaxWriteSame: maxSameBlocks,
-		Granularity: s.granularity, OptimalTransfer: s.optimal,
+		Granularity: s.granularity, OptimalTransfer: s.optimal, MaxAtomic: s.atomic.most, AtomicUnit: s.atomic.least,
 	}
 	if s.thin {
 		limits.MaxUnmap, limits.MaxUnmapDescriptors = unmaplist.MaxBlocks, unmaplist.MaxDescriptors

@@ -43,7 +43,7 @@ func reportOpcodes(t *Task) {
 	if t.CDB[2]&withTimeouts != 0 {
 		timeouts = commandTimeouts[:]
 	}
-	option, rows, allocation := t.CDB[2]&0x07, specs[t.CDB[3]], int(be.Uint32(t.CDB[6:]))
+	option, rows, allocation := t.CDB[2]&0x07, t.state.table[t.CDB[3]], int(be.Uint32(t.CDB[6:]))
 	switch {
 	case option == allCommands:
 		t.reply(t.state.listCommands(timeouts), allocation)
@@ -66,7 +66,7 @@ func reportOpcodes(t *Task) {
 func (s *diskState) listCommands(timeouts []byte) []byte {
 	const hasTimeouts, hasAction = 0x02, 0x01
 	data := []byte{3: 0} // room for the length
-	for _, rows := range specs {
+	for _, rows := range s.table {
 		for _, c := range rows {
 			if s.offers(c) {
 				data = be.AppendUint16(append(data, c.Opcode(), 0), uint16(c.Action()))

@@ -12,10 +12,12 @@ import (
 // specs is the command table, which drives dispatch and the checks before it. To add a
 // command, add a row below and write its start in the file of its standard. The table
 // is set in init only because REPORT SUPPORTED OPERATION CODES, which is in it, reads it.
-var specs *specIndex
+// A removable disk and a CD-ROM drive each have a table of their own.
+var specs, removableSpecs, opticalSpecs *specIndex
 
 func init() { //nolint:gochecknoinits // an initializer would be a cycle
-	specs = newSpecIndex(slices.Concat(primaryCommands(), blockCommands(), reservationCommands()))
+	rows := slices.Concat(primaryCommands(), blockCommands(), reservationCommands())
+	specs, removableSpecs, opticalSpecs = newSpecIndex(rows), newSpecIndex(removableCommands(rows)), newSpecIndex(opticalCommands())
 }
 
 // primaryCommands are those of SPC-4, but for reservations.
@@ -70,6 +72,7 @@ func blockCommands() []spec {
 		{name: "PRE-FETCH(16)", Layout: cdb.Plain("90 02 ffffffffffffffff ffffffff 1f 00"), needs: needsRead, start: prefetch},
 		{name: "SYNCHRONIZE CACHE(16)", Layout: cdb.Plain("91 06 ffffffffffffffff ffffffff 1f 00"), needs: flushes, kind: KindFlush, start: synchronizeCache},
 		{name: "WRITE SAME(16)", Layout: cdb.Plain("93 09 ffffffffffffffff ffffffff 1f 00"), needs: needsWrite, start: writeSame},
+		{name: "WRITE ATOMIC(16)", Layout: cdb.Plain("9c 18 ffffffffffffffff 0000 ffff 1f 00"), needs: needsWrite | needAtomic, kind: KindWrite, start: writeAtomic},
 		{name: "READ CAPACITY(16)", Layout: cdb.WithAction("9e 10 ffffffffffffffff ffffffff 01 00"), needs: needsSize, start: readCapacity16},
 		{name: "GET LBA STATUS", Layout: cdb.WithAction("9e 12 ffffffffffffffff ffffffff 00 00"), needs: needsRead, start: getLBAStatus},
 		{name: "READ(12)", Layout: cdb.Plain("a8 1e ffffffff ffffffff 1f 00"), needs: needsRead, kind: KindRead, start: read},

@@ -10,6 +10,7 @@ import (
 
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/internal/testing/scsitest"
+	"github.com/srptd/srptd/scsi"
 	"github.com/srptd/srptd/tests/internal/testcu"
 	"github.com/srptd/srptd/tests/iscsi/internal/frontend"
 )
@@ -17,9 +18,14 @@ import (
 // serve returns two paths, on different lanes, to a disk on store.
 func serve(t *testing.T, store backing.Store, readOnly bool) []string {
 	t.Helper()
+	return serveIn(t, scsi.Fixed, store, readOnly)
+}
+
+func serveIn(t *testing.T, drive scsi.Drive, store backing.Store, readOnly bool) []string {
+	t.Helper()
 	target := scsitest.New(t, scsitest.Options{Lanes: 2, Threads: true})
 	cfg := scsitest.Config("disk", target.Own(store))
-	cfg.ReadOnly, cfg.Writeback, cfg.Thresholds = readOnly, true, true
+	cfg.ReadOnly, cfg.Writeback, cfg.Thresholds, cfg.Drive = readOnly, true, true, drive
 	server, err := frontend.Listen(t.Context(), target, scsitest.LUNs(target.Disk("disk", cfg)))
 	if err != nil {
 		t.Fatal(err)
@@ -49,5 +55,6 @@ func TestLibiscsi(t *testing.T) {
 	testcu.Run(t, "SCSI", serve(t, ram, false)...).
 		With(testcu.Run(t, testcu.PhysicalBlockTests, serve(t, file(t), false)...)).
 		With(testcu.Run(t, "SCSI.ReadOnly", serve(t, file(t), true)...)).
-		Check(t, testcu.Expectation{AtLeast: 180, List: "testdata/passing.txt"})
+		With(testcu.Run(t, testcu.RemovableTests, serveIn(t, scsi.Removable, file(t), false)[0])).
+		Check(t, testcu.Expectation{AtLeast: 196, List: "testdata/passing.txt"})
 }

@@ -44,6 +44,19 @@ func Standard(absent bool, vendor, model string) []byte {
 	return data
 }
 
+// MarkRemovable says in a disk's standard data that its medium can be ejected.
+func MarkRemovable(data []byte) { data[1] |= 0x80 }
+
+// OpticalType is the peripheral device type of a CD-ROM drive.
+const OpticalType = 0x05
+
+// MarkOptical makes the standard data claim MMC-6 in place of SBC-3, and no copies.
+func MarkOptical(data []byte) {
+	const thirdPartyCopy, mmc6 = 0x08, 0x04e0
+	data[5] &^= thirdPartyCopy
+	be.PutUint16(data[58+2*(len(versionDescriptors)-1):], mmc6)
+}
+
 func padded(text string, width int) string { return text + strings.Repeat(" ", width-len(text)) }
 
 // PageCode names a page of vital product data.
@@ -117,6 +130,8 @@ type BlockLimits struct {
 	UnmapUnit, UnmapStart         uint32
 	UnmapStartValid               bool
 	MaxWriteSame                  uint64
+	// AtomicUnit is both the alignment and the granularity of WRITE ATOMIC.
+	MaxAtomic, AtomicUnit uint32
 }
 
 // Body returns the page, which also says that WRITE SAME refuses a length of 0.
@@ -133,6 +148,9 @@ func (l BlockLimits) Body() []byte {
 	be.PutUint32(page[32:], l.UnmapStart)
 	page[32] |= field.Flag(l.UnmapStartValid, alignmentValid)
 	be.PutUint64(page[36:], l.MaxWriteSame)
+	be.PutUint32(page[44:], l.MaxAtomic)
+	be.PutUint32(page[48:], l.AtomicUnit)
+	be.PutUint32(page[52:], l.AtomicUnit)
 	return page[headerLength:]
 }
 

@@ -20,11 +20,15 @@ const (
 	PortInStandby        Code = 0x02040b
 	PortUnavailable      Code = 0x02040c
 	CommunicationFailure Code = 0x020800
+	NoMedium             Code = 0x023a00
+	NoMediumTrayClosed   Code = 0x023a01
+	NoMediumTrayOpen     Code = 0x023a02
 
 	ReadError Code = 0x031100
 
-	SelfTestFailed Code = 0x043e03
-	TargetFailure  Code = 0x044400
+	SelfTestFailed    Code = 0x043e03
+	TargetFailure     Code = 0x044400
+	LoadOrEjectFailed Code = 0x045300
 
 	InProgress         Code = 0x050016
 	InvalidFieldInIU   Code = 0x050e03
@@ -40,9 +44,12 @@ const (
 	TooManySegments    Code = 0x052608
 	UnknownSegmentType Code = 0x052609
 	InlineData         Code = 0x05260b
+	IncompatibleFormat Code = 0x053002
 	SavingUnsupported  Code = 0x053900
 	InvalidMessage     Code = 0x054900
+	RemovalPrevented   Code = 0x055302
 	NoRegistrations    Code = 0x055504
+	IllegalTrackMode   Code = 0x056400
 
 	BecameReady            Code = 0x062800
 	PowerOn                Code = 0x062900

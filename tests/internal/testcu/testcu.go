@@ -117,6 +117,10 @@ func judge(text string) Verdict {
 // asks about one block and expects to hear about another.
 const PhysicalBlockTests = "SCSI.*.UnmapUnaligned,SCSI.*.InvalidDataOutSize"
 
+// RemovableTests names the tests that need a removable disk. Give them one path:
+// they do not expect the unit attention that a load raises on another.
+const RemovableTests = "SCSI.NoMedia,SCSI.PreventAllow,SCSI.StartStopUnit"
+
 // With returns the results with those of a run on another disk in place of skips.
 func (rs Results) With(other Results) Results {
 	rs = slices.Clone(rs)

@@ -37,12 +37,13 @@ func (r *relay) Submit(q *backing.Queue, request *backing.Request) bool {
 	case backing.OpCopy:
 		request.Err = errors.ErrUnsupported
 		return true
-	case backing.OpWrite, backing.OpDiscard, backing.OpZero, backing.OpWriteSame, backing.OpCompareAndWrite:
+	case backing.OpWrite, backing.OpWriteAtomic, backing.OpDiscard, backing.OpZero, backing.OpWriteSame, backing.OpCompareAndWrite:
 	}
 	inner := &backing.Request{Op: request.Op, Durable: request.Durable, Offset: request.Offset, Length: request.Length, Data: request.Data}
 	changed := change{span: span{inner.Offset, inner.Offset + inner.Length}, op: inner.Op}
-	if inner.Op == backing.OpWrite {
-		changed.end = inner.Offset + int64(len(inner.Data))
+	// An atomic write is one in the source. The copy may tear it, but is not the disk until it is whole and flushed.
+	if inner.Op == backing.OpWrite || inner.Op == backing.OpWriteAtomic {
+		changed.op, changed.end = backing.OpWrite, inner.Offset+int64(len(inner.Data))
 	}
 	ended := func() (answered bool) {
 		request.Err = inner.Err
