@@ -107,6 +107,8 @@ type Disk struct {
 	// PhysicalBlockSize is the physical block that hosts are told of: a power of
 	// two and at least BlockSize, or zero to leave it to the daemon.
 	PhysicalBlockSize int
+	// AtomicWriteSize is the one length of atomic write that hosts are offered, or zero for all that the store has.
+	AtomicWriteSize int
 	// Raw serves the store's bytes as they are, even if at the disk's first use
 	// they look like a container such as qcow2.
 	Raw      bool

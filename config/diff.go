@@ -118,6 +118,7 @@ func (d *Disk) settings() []setting {
 		{"size", words(d.Size, "unset"), false},
 		{"block_size", words(d.BlockSize, "unset"), true},
 		{"physical_block_size", words(d.PhysicalBlockSize, "unset"), true},
+		{"atomic_write_size", words(Size(d.AtomicWriteSize), "unset"), false},
 		{"format", format, false},
 		{"keep_reservations", strconv.FormatBool(d.KeepReservations), false},
 		{"read_only", strconv.FormatBool(d.ReadOnly), false},
@@ -193,10 +194,10 @@ func (d *differ) settings(keyPrefix, subject string, before, after []setting) {
 func (d *differ) disk(before, after *Disk) {
 	switch {
 	case before == nil:
-		d.add("disk."+after.Name, fmt.Sprintf("disk %s: added, on %s", after.Name, after.Path))
+		d.add("disk."+after.Name, fmt.Sprintf("disk %s: added, on %s", after.Name, words(after.Path, "no image")))
 	case after == nil:
 		fate := "its data stays on " + before.Path
-		if before.Kind == StoreRAM || before.Kind == StoreNull {
+		if before.Kind == StoreRAM || before.Kind == StoreNull || before.Type == TypeCDROM {
 			fate = "it keeps no data"
 		}
 		d.add("disk."+before.Name, fmt.Sprintf("disk %s: removed; %s", before.Name, fate))

@@ -86,6 +86,7 @@ func diskKeys(d *Disk, s *store) keys {
 		"size":                one(&d.Size, parseDiskSize),
 		"block_size":          one(&d.BlockSize, parseBlockSize),
 		"physical_block_size": one(&d.PhysicalBlockSize, parsePhysicalBlockSize),
+		"atomic_write_size":   one(&d.AtomicWriteSize, parsePhysicalBlockSize),
 		"format":              one(&d.Raw, parseFormat),
 		"keep_reservations":   one(&d.KeepReservations, parseBool),
 		"read_only":           one(&d.ReadOnly, parseBool),

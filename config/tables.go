@@ -50,7 +50,11 @@ func (l *loader) readTarget(v value) {
 func (l *loader) readDisk(v value) {
 	d := defaultDisk(v.pos())
 	var s store
-	readTable(v, inDisk, diskKeys(&d, &s), "name", "path")
+	required := []string{"name", "path"}
+	if v.has("type") && !v.has("path") { // That depends on the type; see checkType.
+		required = required[:1]
+	}
+	readTable(v, inDisk, diskKeys(&d, &s), required...)
 	if err := d.setStore(s); errors.Is(err, errNeedsSize) && !v.has("size") {
 		l.addf(keyPos(v, "path"), "%v", err)
 	} else if err != nil && !errors.Is(err, errNeedsSize) {

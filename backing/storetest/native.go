@@ -56,3 +56,24 @@ func (f *fixture) testCompareAndWrite(t *testing.T) {
 		t.Errorf("%d bytes were taken, beyond the limit of %d", long, size)
 	}
 }
+
+// testWriteAtomic cannot cut the power, so it checks only the data and the limits.
+func (f *fixture) testWriteAtomic(t *testing.T) {
+	if !f.can(backing.OpWriteAtomic) {
+		return
+	}
+	least, most := f.info.AtomicMin, f.info.AtomicMax
+	if least < f.info.LogicalBlock || least > most {
+		t.Fatalf("the limits are %d and %d", least, most)
+	}
+	for size := least; size <= min(most, storeSize/4); size *= 2 {
+		data := storeio.Pattern(13, size+1)[1:] // misaligned
+		f.must(t, &backing.Request{Op: backing.OpWriteAtomic, Offset: int64(size), Data: data, Durable: size == least})
+		for _, bad := range [][2]int{{size / 2, size}, {0, 3 * size}} {
+			if f.Do(f.store, &backing.Request{Op: backing.OpWriteAtomic, Offset: int64(bad[0]), Data: make([]byte, bad[1])}) == nil {
+				t.Errorf("%d bytes at %d were taken", bad[1], bad[0])
+			}
+		}
+		f.expect(t, int64(size), data)
+	}
+}

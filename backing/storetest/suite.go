@@ -70,6 +70,7 @@ func Run(t *testing.T, s Subject) {
 		{"Thin", storeSize, (*fixture).testThin},
 		{"WriteSame", storeSize, (*fixture).testWriteSame},
 		{"CompareAndWrite", storeSize, (*fixture).testCompareAndWrite},
+		{"WriteAtomic", storeSize, (*fixture).testWriteAtomic},
 		{"Grow", storeSize, (*fixture).testGrow},
 		{"CopyBetween", storeSize, (*fixture).testCopyBetween},
 		{"CopyOrigin", storeSize, (*fixture).testCopyOrigin},
@@ -159,6 +160,7 @@ var optional = map[backing.Op]backing.Features{
 
 	backing.OpWriteSame:       backing.CanWriteSame,
 	backing.OpCompareAndWrite: backing.CanCompareAndWrite,
+	backing.OpWriteAtomic:     backing.CanWriteAtomic,
 }
 
 func (f *fixture) can(op backing.Op) bool { return f.info.Features.Has(optional[op]) }
@@ -173,7 +175,7 @@ func (f *fixture) testBadRequests(t *testing.T) {
 			t.Errorf("op %d on %d bytes at %d from %d gave %v", r.Op, r.Length, r.Offset, r.SourceOffset, err)
 		}
 	}
-	for op := backing.OpRead; op <= backing.OpCompareAndWrite; op++ {
+	for op := backing.OpRead; op <= backing.OpWriteAtomic; op++ {
 		if op == backing.OpFlush {
 			continue
 		}

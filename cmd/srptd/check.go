@@ -104,6 +104,9 @@ type checkedDisk struct {
 	Size     int64  `json:"size_bytes"`
 	Cache    string `json:"cache"`
 	ReadOnly bool   `json:"read_only"`
+	// These are left out for an ordinary disk.
+	Type      config.DiskType `json:"type,omitempty"`
+	Removable bool            `json:"removable,omitempty"`
 }
 
 type checkedHost struct {
@@ -130,6 +133,7 @@ func newCheckReport(cfg *config.Config, err error) *checkReport {
 	for _, disk := range cfg.Disks {
 		report.Disks = append(report.Disks, checkedDisk{
 			Name: disk.Name, Path: disk.Path, Size: int64(disk.Size), Cache: string(disk.Cache), ReadOnly: disk.ReadOnly,
+			Type: disk.Type, Removable: disk.Removable,
 		})
 	}
 	for _, entry := range cfg.Hosts {
@@ -152,7 +156,10 @@ func (r *checkReport) Text() string {
 		fmt.Fprintf(&text, "pool %s: %q\n", pool.Name, pool.Path)
 	}
 	for _, disk := range r.Disks {
-		fmt.Fprintf(&text, "disk %s: %q, %s", disk.Name, disk.Path, disk.Cache)
+		fmt.Fprintf(&text, "disk %s: %q, %s", disk.Name, disk.Path, cmp.Or(string(disk.Type), disk.Cache))
+		if disk.Removable {
+			text.WriteString(", removable")
+		}
 		if disk.Size != 0 {
 			fmt.Fprintf(&text, ", %s", config.Size(disk.Size))
 		}

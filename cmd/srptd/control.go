@@ -97,6 +97,7 @@ func newReloadCommand() *cobra.Command {
 func newDiskCommand() *cobra.Command {
 	cmd, client := newGroup("disk", "Make, change and step in on the disks of the running daemon")
 	addManagedDiskActions(cmd, client)
+	addMediumActions(cmd, client)
 	var request admin.DiskRequest
 	add := func(action admin.DiskAction, short string) *cobra.Command {
 		sub := &cobra.Command{Use: string(action) + " NAME", Short: short, Args: oneArg("the name of a disk")}

@@ -48,6 +48,8 @@ const (
 	Reopen            DiskAction = "reopen"
 	Adopt             DiskAction = "adopt"
 	ClearReservations DiskAction = "clear-reservations"
+	Insert            DiskAction = "insert"
+	Eject             DiskAction = "eject"
 )
 
 // DiskRequest is the body of POST /v1/disk.
@@ -56,8 +58,10 @@ type DiskRequest struct {
 	Action DiskAction `json:"action"`
 	// NewIdentity makes Adopt show hosts another disk.
 	NewIdentity bool `json:"new_identity"`
-	// Force makes Adopt go ahead although it may lose data or hurt a host.
+	// Force makes Adopt, Insert or Eject go ahead although it may lose data or hurt a host.
 	Force bool `json:"force,omitempty"`
+	// Path is the ISO file for Insert.
+	Path string `json:"path,omitempty"`
 }
 
 // DisconnectRequest is the body of POST /v1/disconnect.

@@ -83,6 +83,8 @@ type Disk struct {
 	FlushFailed bool   `json:"flush_failed"`
 	// Allocated is what a plain file takes of its file system. It is left out for other disks.
 	Allocated *int64 `json:"allocated_bytes,omitempty"`
+	// Drive is left out unless the disk is a CD-ROM drive or removable.
+	Drive *Drive `json:"drive,omitempty"`
 	// LastError is the store's latest failure since it was opened, if any.
 	LastError *StoreError `json:"last_error"`
 	// Reservation is the type of the reservation held, if any.

@@ -38,6 +38,8 @@ func (d *Daemon) Disk(ctx context.Context, request admin.DiskRequest) (admin.Rep
 	switch {
 	case err != nil:
 		return admin.Report{}, err
+	case request.Action == admin.Insert, request.Action == admin.Eject:
+		return mediumReport(k, request.Action), nil
 	case request.Action == admin.ClearReservations:
 		return admin.Report{Changes: []string{fmt.Sprintf("disk %s has no reservations or registrations", k.Name())}}, nil
 	}

@@ -217,7 +217,7 @@ func (d paired) Picture() (pair.Picture, map[string]*scsi.Disk) {
 	d.policyMu.Unlock()
 	picture, units := pair.Picture{Hosts: listOf(g.cfg.Hosts, pair.HostOf), Blocked: slices.Clone(*d.blocked.Load())}, map[string]*scsi.Disk{}
 	for i, k := range g.disks {
-		entry := pair.Disk{Name: k.Name(), ID: labelID(k), ReadOnly: g.cfg.Disks[i].ReadOnly}
+		entry := pair.Disk{Name: k.Name(), ID: labelID(k), ReadOnly: g.cfg.Disks[i].ReadOnly, Drive: disk.DriveOf(g.cfg.Disks[i])}
 		entry.Identity, entry.BlockSize = k.Face()
 		if appearance, ok := k.Unit().Appearance(); ok {
 			entry.Appearance = &appearance

@@ -26,6 +26,9 @@ func (d *Daemon) newProvider(entry config.Disk) disk.Provider {
 		// The cluster's keys do not change while srptd runs.
 		return &ceph.Provider{Cluster: d.opts.Config.Target.Ceph, Server: d.server, Ports: d.ports.list, Marks: gatewayMarks{d}, DropHosts: d.dropHostsOf}
 	default:
+		if entry.Type == config.TypeCDROM {
+			return &local.Disc{}
+		}
 		return &local.Path{StateDir: d.opts.Config.StateDir}
 	}
 }

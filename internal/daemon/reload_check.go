@@ -37,7 +37,7 @@ func refusal(dangers []danger) error {
 
 // dangers makes the checks that --force overrides.
 func (d *Daemon) dangers(old, next *generation, force bool) []danger {
-	return slices.Concat(d.passingLUNs(old, next, force), d.brokenStores(old, next), d.lostFiles(old, next))
+	return slices.Concat(d.passingLUNs(old, next, force), d.brokenStores(old, next), d.lostFiles(old, next), lockedDiscs(old, next))
 }
 
 // plannedID is the ID that a disk will have, or "" if its record is damaged.

@@ -121,6 +121,8 @@ func (e *exam) checkDisks() {
 		}
 		if disk.Problem != "" {
 			e.add(Failure, fix, "%s: %s", disk.Name, disk.Problem)
+		} else if disk.Path == "" {
+			e.ok("%s: the drive is being served, and is empty", disk.Name)
 		} else {
 			e.ok("%s: %s is being served", disk.Name, disk.Path)
 		}
@@ -129,6 +131,8 @@ func (e *exam) checkDisks() {
 	for _, disk := range e.Config.Disks {
 		switch {
 		case slices.ContainsFunc(served, func(d admin.Disk) bool { return d.Path == disk.Path || e.sameStore(d.Path, disk.Path) }):
+		case disk.Path == "":
+			e.ok("%s: the drive has no ISO file of its own", disk.Name)
 		case disk.Kind == config.StorePath:
 			e.checkDisk(disk)
 		case disk.Kind == config.StoreRBD:

@@ -75,6 +75,8 @@ type Disk struct {
 	moved                 atomic.Pointer[state.Moved] // as on record
 	move, lastMove        atomic.Pointer[Move]        // the one that runs and the newest, or nil
 
+	drive drive
+
 	// mu is held for a whole operation, and guards the rest.
 	mu    sync.Mutex
 	state admin.DiskState // only changeState sets it
@@ -165,8 +167,8 @@ func (d *Disk) Label() Label { return *d.label.Load() }
 // Want gives the disk a new entry, which the next Reconcile puts in force.
 func (d *Disk) Want(entry config.Disk) { d.entry.Store(&entry) }
 
-// wanted returns the disk's entry, with the path to which it has moved since that was written.
-func (d *Disk) wanted() config.Disk { return placedBy(*d.moved.Load(), *d.entry.Load()) }
+// wanted returns the disk's entry, with the path to which it has moved since that was written, or of the disc that is in it.
+func (d *Disk) wanted() config.Disk { return d.placed(*d.moved.Load(), *d.entry.Load()) }
 
 // Stuck reports whether the store has requests that a stop need not wait for.
 func (d *Disk) Stuck() bool { return d.view.Load().provider.Stuck() }
@@ -191,6 +193,8 @@ func (d *Disk) idUnder(entry config.Disk, record state.Disk) state.DiskID {
 	switch {
 	case record.HasStore:
 		return record.ID()
+	case record.ID() != "" && entry.Type == config.TypeCDROM:
+		return "cdrom:" + record.ID() // It is the same drive with any disc.
 	case record.ID() != "" && d.env.NewProvider(entry).Traits().Volatile:
 		return state.DiskID(entry.Path) + record.ID() // Another kind of store has other data.
 	}

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -173,7 +172,9 @@ func (d *Disk) CheckSuccession(was Bequest, entry config.Disk, record state.Disk
 	if damage == nil && was.HasReservations {
 		_, damage = readReservations(d.env.Dir.Reservations(d.key))
 	}
-	entry = placedBy(record.Moved, entry)
+	if damage == nil {
+		damage = d.readMedium(entry)
+	}
 	shown, known := IdentityOf(entry, record), was.Identity.Serial != ""
 	switch {
 	case damage != nil && (was.Online || was.HasStore):
@@ -182,10 +183,10 @@ func (d *Disk) CheckSuccession(was Bequest, entry config.Disk, record state.Disk
 		return nil // It stays as it is.
 	case known && !sameIdentity(shown, was.Identity):
 		return errors.New("its identity would change, and hosts would take it for another disk")
-	case known && cmp.Or(record.BlockSize, 512) != was.BlockSize:
-		return fmt.Errorf("its block size would change from %d to %d", was.BlockSize, cmp.Or(record.BlockSize, 512))
+	case known && blockSizeOf(entry, record) != was.BlockSize:
+		return fmt.Errorf("its block size would change from %d to %d", was.BlockSize, blockSizeOf(entry, record))
 	}
-	if !was.Online || was.HasStore && !needsReopen(was.OpenedAs, entry) {
+	if !was.Online || was.HasStore && !needsReopen(was.OpenedAs, d.placed(record.Moved, entry)) {
 		return nil
 	}
 	if was.Deleted {

@@ -112,6 +112,10 @@ func (d *Disk) CheckMove(request MoveRequest) error {
 	switch traits := v.provider.Traits(); {
 	case traits.Volatile:
 		return refuse("it is in memory, and cannot become a disk that lasts; make a new disk, and copy the data on a host")
+	case d.optical():
+		return refuse("it is a CD-ROM drive; copy the ISO file, and run `srptd disk insert`")
+	case entry.Removable && to.Kind == config.StoreRBD:
+		return refuse("it is removable, and the gateways of a Ceph image share no tray")
 	case traits.Foreign:
 		return refuse("its store is opened by the program that srptd is a part of")
 	case entry.Bare:

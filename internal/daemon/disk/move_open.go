@@ -175,6 +175,9 @@ func (m *Move) checkFit(r Request) error {
 	if err := m.checkShape(info.Size, info.LogicalBlock); err != nil {
 		return err
 	}
+	if err := checkAtomic(m.spare.entry, m.blockSize, info); err != nil && !m.disk.wanted().ReadOnly {
+		return refuse("the destination would not do: %w", err)
+	}
 	if info.ReadOnly {
 		return refuse("the destination is write-protected")
 	}

@@ -18,6 +18,8 @@ func (d *Disk) Act(request admin.DiskRequest) error {
 		admin.Reopen:            d.reopen,
 		admin.Adopt:             func() error { return d.adopt(request) },
 		admin.ClearReservations: d.clearReservations,
+		admin.Insert:            func() error { return d.insert(request.Path, request.Force) },
+		admin.Eject:             func() error { return d.eject(request.Force) },
 	}[request.Action]
 	if action == nil {
 		return admin.Reject("there is no action %q", request.Action)
@@ -116,6 +118,8 @@ func (d *Disk) checkAdoption(how state.Adoption, force bool) error {
 	entry := d.wanted()
 	traits, pinned := d.env.NewProvider(entry).Traits(), PinsOf(entry).FixIdentity()
 	switch {
+	case d.optical():
+		return admin.Reject("a CD-ROM drive takes any image, with `srptd disk insert`")
 	case traits.Volatile:
 		return admin.Reject("a disk in memory has no store to adopt")
 	case how == state.NewIdentity && traits.Shared:

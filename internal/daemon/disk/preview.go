@@ -31,7 +31,7 @@ type Preview struct {
 
 // Reopens reports whether an entry would close the store that the disk is served from.
 func (d *Disk) Reopens(entry config.Disk) bool {
-	v, entry := d.view.Load(), placedBy(*d.moved.Load(), entry)
+	v, entry := d.view.Load(), d.placed(*d.moved.Load(), entry)
 	sameMemory := v.provider.Traits().Volatile && v.openedAs.Path == entry.Path
 	return v.state == admin.DiskOnline && needsReopen(v.openedAs, entry) && !sameMemory
 }
@@ -42,9 +42,10 @@ func (d *Disk) Preview(entry config.Disk, record state.Disk, damage error) Previ
 	if d.previewing.start() {
 		defer d.previewing.stop()
 	}
-	entry = placedBy(record.Moved, entry)
-	v, provider := d.view.Load(), d.env.NewProvider(entry)
+	v := d.view.Load()
 	stays := v.state == admin.DiskOnline && !d.Reopens(entry)
+	entry = d.placed(record.Moved, entry)
+	provider := d.env.NewProvider(entry)
 	request := Request{Entry: entry, Record: record, Log: d.log}
 	preview := Preview{Shape: Shape{State: admin.DiskOnline, Size: v.size}}
 	if v.state == admin.DiskBadState && damage == nil {
@@ -56,7 +57,7 @@ func (d *Disk) Preview(entry config.Disk, record state.Disk, damage error) Previ
 	case stays && provider.Traits().Volatile && int64(entry.Size) > v.size:
 		preview.Problem = cannotGrow(entry.Size, errMemoryKeepsSize)
 		return preview
-	case stays && (provider.Traits().Volatile || d.findings.Load().where.Displaced):
+	case stays && (provider.Traits().Volatile || entry.Type == config.TypeCDROM || d.findings.Load().where.Displaced):
 		return preview
 	case !record.HasStore:
 		request.GrowTo = int64(entry.Size)
@@ -94,7 +95,7 @@ func examine(provider Provider, request Request) (state.Store, error) {
 	if request.Record.Offline {
 		return state.Store{}, errOffline
 	}
-	if err := checkKind(provider.Traits(), request.Record); err != nil {
+	if err := checkKind(request.Entry, provider.Traits(), request.Record); err != nil {
 		return state.Store{}, err
 	}
 	store, err := provider.Examine(request)

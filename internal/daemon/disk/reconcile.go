@@ -68,6 +68,9 @@ func (d *Disk) bringOnline(wait time.Duration) error {
 	if err := d.loadReservations(); err != nil {
 		return err
 	}
+	if err := d.loadMedium(); err != nil {
+		return err
+	}
 	if err := d.takeLegacy(); err != nil {
 		return err
 	}
@@ -165,7 +168,7 @@ func (d *Disk) openWith(entry config.Disk, request Request) error {
 	}
 	d.openedAs = entry
 	d.failures.reset()
-	if err := checkKind(d.provider.Traits(), d.record); err != nil {
+	if err := checkKind(entry, d.provider.Traits(), d.record); err != nil {
 		return err
 	}
 	request.Entry, request.Record, request.Unit = entry, d.record, d.unitConfig(nil)
@@ -219,8 +222,8 @@ func (d *Disk) wrap(entry config.Disk, store backing.Store) (backing.Store, erro
 	return store, nil
 }
 
-func checkKind(traits Traits, record state.Disk) error {
-	if traits.Volatile && record.HasStore {
+func checkKind(entry config.Disk, traits Traits, record state.Disk) error {
+	if (traits.Volatile || entry.Type == config.TypeCDROM) && record.HasStore {
 		return errors.New("it has been served from a real store, and hosts would take this one for the same disk; give it another name")
 	}
 	return nil
@@ -241,6 +244,7 @@ func (d *Disk) serve() error {
 		}
 	}
 	d.updateID()
+	d.showTray()
 	if err := d.changeState(admin.DiskOnline, nil); err != nil {
 		return err
 	}
@@ -274,6 +278,10 @@ func (d *Disk) accept() error {
 
 // save records the store that is served. Checkups try again after a failure.
 func (d *Disk) save(store state.Store) error {
+	if d.optical() { // Any image may follow any other.
+		d.noteUnsaved(nil)
+		return nil
+	}
 	record, err := d.env.Dir.SetStore(d.key, store)
 	if err == nil {
 		d.record = record

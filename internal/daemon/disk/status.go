@@ -24,6 +24,7 @@ func (d *Disk) Status() admin.Disk {
 		status.LastError = &admin.StoreError{Error: last.err.Error(), Time: last.at}
 	}
 	DescribeReservations(d.unit, &status)
+	DescribeDrive(d.unit, v.unit.Drive, &status)
 
 	var problems []string
 	failure, ungrown := d.failures.problem(), *d.ungrown.Load()
@@ -47,6 +48,11 @@ func (d *Disk) Troubles() []string {
 	troubles := d.findings.Load().problems()
 	if edit := d.EditDue(); edit != "" {
 		troubles = append(troubles, edit)
+	}
+	if unit := d.view.Load().unit; unit.Store != nil && unit.AtomicSize != 0 {
+		if err := checkAtomic(d.wanted(), unit.BlockSize, unit.Store.Info()); err != nil {
+			troubles = append(troubles, fmt.Sprintf("hosts are offered no atomic writes: %v", err))
+		}
 	}
 	if d.flush.failed.Load() {
 		trouble := fmt.Sprintf("%v with `srptd disk reopen %s`", backing.ErrFlushFailed, d.name)

@@ -49,7 +49,10 @@ func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 		Store:            store,
 		Appearance:       d.standIn(),
 		Expected:         d.state.Retried(),
-		BlockSize:        cmp.Or(d.record.BlockSize, 512),
+		BlockSize:        blockSizeOf(entry, d.record),
+		Drive:            DriveOf(entry),
+		SaveTray:         d.saveTray,
+		AtomicSize:       entry.AtomicWriteSize,
 		PhysicalBlock:    entry.PhysicalBlockSize,
 		ReadOnly:         entry.ReadOnly,
 		Writeback:        entry.Cache == config.WriteBack,
@@ -81,6 +84,9 @@ func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 func IdentityOf(entry config.Disk, record state.Disk) scsi.Identity {
 	pinned := entry.Identity
 	id := scsi.Identity{Vendor: cmp.Or(pinned.Vendor, "SRPTD"), Model: cmp.Or(pinned.Model, "Disk")}
+	if entry.Type == config.TypeCDROM {
+		id.Model = cmp.Or(pinned.Model, "CD-ROM")
+	}
 	if record.Serial != "" && (len(record.NAA) != 0 || pinned.NoNAA) {
 		id.Serial, id.NAA, id.EUI64, id.T10 = record.Serial, record.NAA, pinned.EUI64, pinned.T10
 	}

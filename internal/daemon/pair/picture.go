@@ -30,11 +30,12 @@ type Disk struct {
 	Identity   scsi.Identity    `json:"identity"`
 	BlockSize  int              `json:"block_size"`
 	// ReadOnly is as configured.
-	ReadOnly bool `json:"read_only,omitempty"`
+	ReadOnly bool       `json:"read_only,omitempty"`
+	Drive    scsi.Drive `json:"drive,omitempty"`
 }
 
 func (d *Disk) unitConfig(reservations scsi.ReservationStore) scsi.DiskConfig {
-	return scsi.DiskConfig{Appearance: d.Appearance, Identity: d.Identity, BlockSize: d.BlockSize, ReadOnly: d.ReadOnly, Expected: true, Reservations: reservations}
+	return scsi.DiskConfig{Appearance: d.Appearance, Identity: d.Identity, BlockSize: d.BlockSize, ReadOnly: d.ReadOnly, Expected: true, Reservations: reservations, Drive: d.Drive}
 }
 
 // Host is a config.Host without its limits.
@@ -103,13 +104,19 @@ func (p *Picture) validate() error {
 }
 
 // digestOf sums up what must be the same in both machines' files, whatever its order there.
-// A disk's path and the limits may differ.
+// A disk's path, but for a CD-ROM drive's, and the limits may differ.
 func digestOf(cfg *config.Config) string {
 	lines := []string{fmt.Sprintln("target", cfg.Target.GUID, cmp.Or(cfg.Target.IDExt, cfg.Target.GUID))}
 	for _, d := range cfg.Disks {
 		id := d.Identity
 		lines = append(lines, fmt.Sprintf("disk %s %d %d %d %t %s %t %t %q %x %t %x\n", d.Name, d.Size, d.BlockSize, d.PhysicalBlockSize, d.ReadOnly, d.Cache,
 			d.Thin, d.KeepReservations, []string{id.Serial, id.Vendor, id.Model, id.T10}, id.NAA, id.NoNAA, id.EUI64))
+		if d.Type == config.TypeCDROM {
+			lines = append(lines, fmt.Sprintf("cdrom %s %q\n", d.Name, d.Path))
+		}
+		if d.Removable || d.AtomicWriteSize != 0 {
+			lines = append(lines, fmt.Sprintln("medium", d.Name, d.Removable, d.AtomicWriteSize))
+		}
 	}
 	for _, h := range cfg.Hosts {
 		lines = append(lines, fmt.Sprintln("host", HostOf(h)))

@@ -42,7 +42,7 @@ func (d *Dir) inUse() map[string]*knownFile {
 		}
 	}
 	for key := range d.claims {
-		for _, name := range []string{key.fileName(kindDisk), key.fileName(kindReservations)} {
+		for _, name := range []string{key.fileName(kindDisk), key.fileName(kindReservations), key.fileName(kindMedium)} {
 			if known := d.files[name]; known != nil {
 				files[name] = known
 			}
