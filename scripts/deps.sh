@@ -8,7 +8,7 @@ packages() {
 	build) echo gcc libc6-dev libibverbs-dev librdmacm-dev libibumad-dev ;;
 	guest) echo qemu-system-x86 kmod xz-utils zstd iproute2 ibverbs-providers fio sg3-utils e2fsprogs mount dmsetup ;;
 	# The upgrade tests build the first release, which links liburing.
-	test) echo liburing-dev make git systemd procps shellcheck groff-base curl openssl libelf-dev rdmacm-utils ibsim-utils opensm srptools libibmad-dev libiscsi-bin multipath-tools sg3-utils-udev udev targetcli-fb dbus-daemon qemu-utils fence-agents lvm2 thin-provisioning-tools xfsprogs btrfs-progs mdadm fuse2fs ;;
+	test) echo liburing-dev make git systemd procps shellcheck groff-base curl openssl libelf-dev rdmacm-utils ibsim-utils opensm srptools libibmad-dev libiscsi-bin multipath-tools sg3-utils-udev udev targetcli-fb dbus-daemon qemu-utils fence-agents lvm2 thin-provisioning-tools xfsprogs btrfs-progs mdadm fuse2fs eject genisoimage ;;
 	ceph) echo librbd-dev librados-dev ;;
 	cluster) echo ceph-mon ceph-osd ceph-common ;;
 	pacemaker) echo pacemaker pacemaker-cli-utils corosync drbd-utils resource-agents libxml2-utils ;;
