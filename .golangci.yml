@@ -109,8 +109,9 @@ linters:
             - github.com/srptd/srptd/backing$
             - github.com/srptd/srptd/internal/fifo$
             - github.com/srptd/srptd/internal/lend$
+            - github.com/srptd/srptd/internal/passthru$
             - github.com/srptd/srptd/scsi/internal/
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "scsi imports only backing, internal/fifo and internal/lend" }]
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "scsi imports only backing, internal/passthru, internal/fifo and internal/lend" }]
         backing:
           list-mode: lax
           files: ["${base-path}/backing/**", "!${base-path}/backing/storetest/**", "!$test"]
@@ -147,9 +148,9 @@ linters:
             - { pkg: github.com/srptd/srptd/tests/, desc: "the product does not link its tests" }
         fence:
           list-mode: lax
-          files: ["$all", "!${base-path}/verbs/**", "!${base-path}/cm/**", "!${base-path}/backing/**", "!${base-path}/internal/host/bsg/**", "!${base-path}/internal/daemon/pool/internal/librbd/**", "!${base-path}/tests/**"]
+          files: ["$all", "!${base-path}/verbs/**", "!${base-path}/cm/**", "!${base-path}/backing/**", "!${base-path}/internal/host/bsg/**", "!${base-path}/internal/sg/**", "!${base-path}/internal/daemon/pool/internal/librbd/**", "!${base-path}/tests/**"]
           deny:
-            - { pkg: unsafe, desc: "unsafe stays in verbs, cm, backing, internal/host/bsg and the pools' librbd" }
+            - { pkg: unsafe, desc: "unsafe stays in verbs, cm, backing, internal/host/bsg, internal/sg and the pools' librbd" }
             - { pkg: runtime/cgo, desc: "unsafe and C stay in verbs, cm and backing" }
         ceph:
           list-mode: lax

@@ -76,6 +76,9 @@ func (l *loader) checkPair() {
 		l.addf(l.pairPos, "gateway is for Ceph; the machines of a pair number their ports by themselves")
 	}
 	for _, d := range c.Disks {
+		if d.Type == TypePassthrough {
+			l.addf(d.Pos, "disk %s: the other machine could not go on where a host has left a tape, so a pair passes no device through", d.Name)
+		}
 		switch d.Kind {
 		case StoreRAM:
 			l.addf(d.Pos, "disk %s: a RAM disk would lose its data at each failover, so a pair cannot serve one", d.Name)

@@ -61,6 +61,7 @@ func (l *loader) readDisk(v value) {
 		l.addf(keyPos(v, "size"), "%v", err)
 	}
 	l.checkType(v, &d)
+	l.checkPassthrough(v, &d)
 	if d.PhysicalBlockSize != 0 && d.PhysicalBlockSize < d.BlockSize {
 		l.addf(keyPos(v, "physical_block_size"), "physical_block_size: %d is less than the block_size of %d", d.PhysicalBlockSize, d.BlockSize)
 	}

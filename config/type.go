@@ -29,7 +29,7 @@ var keysWithoutUse = map[DiskType][]string{
 		"size", "block_size", "physical_block_size", "format", "read_only", "cache", "direct", "thin", "removable", "atomic_write_size",
 	},
 	TypePassthrough: {
-		"size", "block_size", "physical_block_size", "format", "read_only", "cache", "direct", "thin", "removable", "atomic_write_size",
+		"size", "block_size", "physical_block_size", "format", "cache", "direct", "thin", "removable", "atomic_write_size",
 		"keep_reservations", "max_iops", "max_bandwidth", "serial", "vendor", "model", "t10", "eui64", "naa",
 	},
 }

@@ -70,6 +70,7 @@ contents:
   - { src: packaging/modules-load.conf, dst: /usr/lib/modules-load.d/srptd.conf }
   - { src: packaging/61-srptd.rules, dst: /usr/lib/udev/rules.d/61-srptd.rules }
   - { src: packaging/multipath.conf, dst: /usr/share/srptd/multipath.conf }
+  - { src: packaging/passthrough.conf, dst: /usr/share/srptd/passthrough.conf }
   - { src: packaging/install-multipath.sh, dst: /usr/share/srptd/install-multipath.sh }
   - { src: packaging/pacemaker/cluster.xml, dst: /usr/share/srptd/cluster.xml }
   - { dst: /usr/lib/ocf/resource.d/srptd, type: dir }

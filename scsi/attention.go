@@ -150,6 +150,10 @@ func (s *diskState) changesSince(old *diskState) (changes []attention) {
 
 // tellHosts raises the attentions of a new configuration.
 func (d *Disk) tellHosts(old, now *diskState) {
+	if d.device != nil {
+		d.tellOfDevice(old, now)
+		return
+	}
 	changes := now.changesSince(old)
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -30,6 +30,9 @@ type DiskConfig struct {
 	SaveTray func(open bool, done func(error))
 	// AtomicSize, unless 0, is the only length of WRITE ATOMIC that hosts are offered, if the store has it: a power of two, in bytes.
 	AtomicSize int
+	// Passthrough sends commands to the real SCSI device that is the Store, which only srptd's own
+	// daemon can open. It is read by NewDisk alone.
+	Passthrough bool
 	// BlockSize is 512 or 4096, or 2048 in an Optical drive, and no less than the store's logical block.
 	BlockSize int
 	// PhysicalBlock is the physical block, in bytes, that hosts are told: a power of two,
@@ -80,6 +83,7 @@ type Disk struct {
 	server *Server
 	name   string
 	state  atomic.Pointer[diskState]
+	device *sharedDevice // nil unless it is Passthrough
 	health health
 	// unsaved says that the reservation store has yet to learn of a change of KeepReservations.
 	unsaved atomic.Bool
@@ -133,6 +137,9 @@ func (s *Server) NewDisk(name string, cfg DiskConfig) (*Disk, error) {
 	state := &diskState{shared: shared}
 	state.configure(cfg)
 	d := &Disk{server: s, name: name}
+	if cfg.Passthrough {
+		d.device = &sharedDevice{}
+	}
 	d.state.Store(state)
 	d.watch(shared)
 	return d, nil

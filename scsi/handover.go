@@ -139,6 +139,10 @@ func (at *attachment) restore(was diskRecord) {
 	at.prevents.Store(was.Prevents)
 	at.mediaEvent = was.MediaEvent
 	at.tellOfSpace()
+	if d.device != nil { // The device is opened anew, and nothing is known of a tape's position.
+		at.pending.raise(attentionPowerOn)
+		return
+	}
 
 	if was.CacheHidden || now.Writeback != was.Writeback {
 		d.hideCache(d.state.Load())

@@ -59,6 +59,7 @@ func (at *attachment) reset(why attention) {
 	at.prevents.Store(false)
 	at.copies.clear()
 	at.pending.raise(why)
+	at.disk.device.forget(at)
 }
 
 // modesSelected tells the nexus of another's MODE SELECT. A change that is undone

@@ -10,6 +10,7 @@ package scsi
 //	                 ├─► transfer ───── Resume ─────────┤
 //	                 ├─► draining ───── drained ────────┤
 //	                 ├─► throttled ──── its turn ───────┤
+//	                 ├─► device ─────── woken ──────────┤
 //	                 ├─► held ───────── lifted ───┐     │
 //	                 ├─► overQuota ──── room ─────┤     │
 //	                 └─────────────── yield ──────┴► ready
@@ -28,6 +29,7 @@ const (
 	phaseOverQuota       // in its flow's queue, for buffer memory
 	phaseTransfer        // for the transport's buffer or data
 	phaseStore           // for the store or the reservation store, whose work cannot be called back
+	phaseDevice          // for its turn at a pass-through device, or for that to answer
 	phaseAnswered        // for the transport to call End
 	phases
 )
@@ -35,15 +37,16 @@ const (
 // enteredFrom is the diagram as a table: for each phase, a bit for every phase that may come before it.
 var enteredFrom = [phases]uint16{
 	phaseIdle:    1 << phaseAnswered,
-	phaseRunning: 1<<phaseIdle | 1<<phaseReady | 1<<phaseDraining | 1<<phaseThrottled | 1<<phaseTransfer | 1<<phaseStore,
+	phaseRunning: 1<<phaseIdle | 1<<phaseReady | 1<<phaseDraining | 1<<phaseThrottled | 1<<phaseTransfer | 1<<phaseStore | 1<<phaseDevice,
 	phaseReady: 1<<phaseRunning | 1<<phaseHeld | 1<<phaseDraining | 1<<phaseThrottled | 1<<phaseOverQuota |
-		1<<phaseTransfer,
+		1<<phaseTransfer | 1<<phaseDevice,
 	phaseHeld:      1 << phaseRunning,
 	phaseDraining:  1 << phaseRunning,
 	phaseThrottled: 1 << phaseRunning,
 	phaseOverQuota: 1 << phaseRunning,
 	phaseTransfer:  1 << phaseRunning,
 	phaseStore:     1 << phaseRunning,
+	phaseDevice:    1 << phaseRunning,
 	phaseAnswered:  1 << phaseRunning,
 }
 
@@ -109,6 +112,8 @@ func (t *Task) cancelWait() bool {
 		t.leaveQuotaQueue()
 	case phaseTransfer:
 		return t.Transport.Withdraw()
+	case phaseDevice:
+		return t.call.waiting.Swap(false)
 	case phaseIdle, phaseRunning, phaseReady, phaseStore, phaseAnswered, phases:
 		return false
 	}

@@ -69,6 +69,7 @@ func (d *Disk) Reservations() Reservations {
 // too, and tells the hosts that were registered. Fenced hosts can then write
 // again. It calls done from any goroutine, perhaps within this call; done must not block.
 func (d *Disk) ClearReservations(done func(error)) {
+	d.device.release(nil)
 	d.change(cause{}, func(c *reserve.Change) error {
 		c.Wipe()
 		return nil
@@ -93,6 +94,7 @@ func (d *Disk) reset(done func(error)) {
 // lose ends the RESERVE of a nexus that is gone. A failure goes to OnError.
 func (at *attachment) lose() {
 	at.losses.Add(1)
+	at.disk.device.forget(at)
 	d, id := at.disk, at.nexus.id
 	if d.state.Load().shared.StandingOf(id.key()) != reserve.Reserving {
 		return

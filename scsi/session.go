@@ -4,10 +4,11 @@ import "github.com/srptd/srptd/scsi/internal/sense"
 
 // Session is one connection of a nexus, on one lane.
 type Session struct {
-	lane   *Lane
-	nexus  *Nexus
-	flow   *flow // of its last task, which is likely that of its next
-	closed bool
+	lane    *Lane
+	nexus   *Nexus
+	flow    *flow // of its last task, which is likely that of its next
+	closed  bool
+	devices []*attachment // the pass-through disks to whose devices it has sent commands
 }
 
 // Open starts a session.
@@ -48,6 +49,8 @@ func (t *Task) order() {
 	switch {
 	case t.Attribute > Ordered:
 		t.failWith(sense.InvalidMessage)
+	case t.unit != nil && t.unit.disk.device != nil:
+		t.arrive()
 	case t.Attribute == Simple || t.unit == nil:
 		t.stamp[beforeAdmit] = t.lane.seen
 		t.pass(beforeAdmit, (*Task).admit)
@@ -76,6 +79,9 @@ func (s *Session) Close() {
 			t.orphan()
 		}
 		t.abort(abortSilently)
+	}
+	for _, at := range s.devices {
+		at.disk.device.forget(at)
 	}
 }
 

@@ -132,6 +132,7 @@ type Task struct {
 	borrower  lend.Transport // set while it sends from the store's memory; see lend.go
 
 	copy *copier // nil except while an EXTENDED COPY runs
+	call *call   // nil except while it is in the line of a pass-through device; see relay.go
 
 	started, marked time.Duration // when it arrived, and until when its time has been counted
 	senseData       [MaxSense]byte
@@ -173,7 +174,11 @@ func (t *Task) finish(status Status) {
 	t.Result.Status = status
 	t.Result.Silent = t.aborted == abortSilently
 	if status != StatusGood || t.Result.Silent {
-		t.Result.Data = nil
+		if t.call != nil { // A tape drive returns data with CHECK CONDITION.
+			t.endCall(status)
+		} else {
+			t.Result.Data = nil
+		}
 	}
 	t.setPhase(phaseAnswered)
 	t.Transport.Respond()

@@ -9,7 +9,7 @@ import (
 
 const (
 	responseSlots    = 64
-	responseSlotSize = max(128, wire.ResponseSize+scsi.MaxSense)
+	responseSlotSize = max(128, wire.ResponseSize+scsi.MaxSense) // 128 holds the 92 bytes of a pass-through device's sense
 
 	// readsPerDepth is how many READs are queued for each that may be on the wire:
 	// enough to keep the adapter busy, yet few enough not to hold up responses.

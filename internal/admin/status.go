@@ -92,6 +92,8 @@ type Disk struct {
 	Registrations []Registration `json:"registrations"`
 	// Ceph is set for a disk on an RBD image.
 	Ceph *Ceph `json:"ceph"`
+	// Passthrough is left out for other types of disk.
+	Passthrough *Passthrough `json:"passthrough,omitempty"`
 }
 
 // StoreError is a failed request.

@@ -27,6 +27,7 @@ func (s *Status) Text() string {
 	p.ports(s.Ports)
 	p.disks(s.Disks)
 	p.drives(s.Disks)
+	p.passthrough(s.Disks)
 	p.space(s.Space)
 	p.gateways(s.Disks, now)
 	p.hosts(s.Hosts, now)
@@ -117,6 +118,9 @@ func (p *page) disks(disks []Disk) {
 			disk.Name, string(disk.State), Bytes(float64(disk.Size)), strconv.Itoa(disk.BlockSize),
 			choose(disk.ReadOnly, "read-only", disk.Cache), disk.NAA, disk.Path,
 		})
+		if disk.Passthrough != nil {
+			clear(rows[len(rows)-1][2:4]) // It has no size or blocks.
+		}
 		for _, r := range disk.Registrations {
 			keys = append(keys, []string{disk.Name, r.Key, r.Initiator, strconv.Itoa(r.TargetPort), choose(r.Holder, disk.Reservation, "")})
 		}

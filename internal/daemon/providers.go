@@ -19,6 +19,9 @@ func (d *Daemon) newProvider(entry config.Disk) disk.Provider {
 	if open := d.opts.Stores[entry.Name]; open != nil {
 		return local.Custom{OpenStore: open}
 	}
+	if entry.Type == config.TypePassthrough {
+		return &local.Passthrough{}
+	}
 	switch entry.Kind {
 	case config.StoreRAM, config.StoreNull:
 		return &local.Memory{}

@@ -133,6 +133,8 @@ func (e *exam) checkDisks() {
 		case slices.ContainsFunc(served, func(d admin.Disk) bool { return d.Path == disk.Path || e.sameStore(d.Path, disk.Path) }):
 		case disk.Path == "":
 			e.ok("%s: the drive has no ISO file of its own", disk.Name)
+		case disk.Type == config.TypePassthrough:
+			e.checkPassthrough(disk)
 		case disk.Kind == config.StorePath:
 			e.checkDisk(disk)
 		case disk.Kind == config.StoreRBD:

@@ -81,7 +81,7 @@ func (h *Held) Obstacle() error {
 	if h.unopened {
 		return fmt.Errorf("disk %s has not opened since the last upgrade: %s", d.name, d.Status().Problem)
 	}
-	return nil
+	return d.deviceObstacle()
 }
 
 // Flush calls done, from any goroutine, when the requests that are in the store now are on stable

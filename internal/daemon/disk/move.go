@@ -110,6 +110,8 @@ func (d *Disk) CheckMove(request MoveRequest) error {
 	v, entry := d.view.Load(), d.wanted()
 	to, err := config.NewDisk(d.name, path)
 	switch traits := v.provider.Traits(); {
+	case d.passesThrough():
+		return refuse("it passes commands through to a device, and has no data of its own to move")
 	case traits.Volatile:
 		return refuse("it is in memory, and cannot become a disk that lasts; make a new disk, and copy the data on a host")
 	case d.optical():

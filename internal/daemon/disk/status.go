@@ -39,6 +39,7 @@ func (d *Disk) Status() admin.Disk {
 		problems = []string{ungrown.Error()}
 	}
 	status.Problem = strings.Join(append(d.Troubles(), problems...), ". Also, ")
+	d.describeDevice(&status)
 	v.provider.Describe(&status)
 	return status
 }

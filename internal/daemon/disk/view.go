@@ -47,6 +47,7 @@ func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 	unit := scsi.DiskConfig{
 		Identity:         IdentityOf(entry, d.record),
 		Store:            store,
+		Passthrough:      d.passesThrough(),
 		Appearance:       d.standIn(),
 		Expected:         d.state.Retried(),
 		BlockSize:        blockSizeOf(entry, d.record),

@@ -16,6 +16,7 @@ const (
 
 	BecomingReady        Code = 0x020401
 	InterventionNeeded   Code = 0x020403
+	OperationInProgress  Code = 0x020407
 	PortInTransition     Code = 0x02040a
 	PortInStandby        Code = 0x02040b
 	PortUnavailable      Code = 0x02040c
@@ -26,6 +27,7 @@ const (
 
 	ReadError Code = 0x031100
 
+	DeviceLost        Code = 0x040800
 	SelfTestFailed    Code = 0x043e03
 	TargetFailure     Code = 0x044400
 	LoadOrEjectFailed Code = 0x045300
@@ -44,6 +46,7 @@ const (
 	TooManySegments    Code = 0x052608
 	UnknownSegmentType Code = 0x052609
 	InlineData         Code = 0x05260b
+	SequenceError      Code = 0x052c00
 	IncompatibleFormat Code = 0x053002
 	SavingUnsupported  Code = 0x053900
 	InvalidMessage     Code = 0x054900
