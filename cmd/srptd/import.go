@@ -15,7 +15,7 @@ import (
 
 func newImportCommand() *cobra.Command {
 	var guid, output string
-	opts := importer.Options{Sys: os.DirFS("/sys")}
+	opts := importer.Options{Sys: os.DirFS("/sys"), Dev: os.DirFS("/dev")}
 	cmd := &cobra.Command{
 		Use:   "import FILE",
 		Short: "Convert a configuration of LIO or SCST",

@@ -23,13 +23,20 @@ type grant struct {
 // addTarget records an enabled SRP target, which both formats name after a port's GID.
 func (p *plan) addTarget(name string) {
 	p.targets++
-	id, err := config.ParseAllow(name)
-	port := config.GUID(binary.BigEndian.Uint64(id.ID[8:]))
-	if err != nil || port == 0 {
+	if port := portOf(name); port == 0 {
 		p.unnamedPort = true
 	} else if len(p.ports) < maxEntries && !slices.Contains(p.ports, port) {
 		p.ports = append(p.ports, port)
 	}
+}
+
+// portOf returns the GUID of a target's port, or zero if its name does not tell.
+func portOf(target string) config.GUID {
+	id, err := config.ParseAllow(target)
+	if err != nil {
+		return 0
+	}
+	return config.GUID(binary.BigEndian.Uint64(id.ID[8:]))
 }
 
 // mapLUN adds an old LUN to luns, if it can be kept.

@@ -33,6 +33,8 @@ type Options struct {
 	// Sys is the running machine's /sys, or nil. While the old target is loaded,
 	// it holds the GUID, the port and LIO's edited vendor, model and company IDs.
 	Sys fs.FS
+	// Dev is its /dev, or nil. It holds the lasting names of tape drives and changers.
+	Dev fs.FS
 	// Stat, if set, looks at a disk's file.
 	Stat func(path string) (fs.FileInfo, error)
 }

@@ -78,7 +78,7 @@ scratch ram: 64MiB 512 writethrough ro=false thin=false
 db1 [0x00000000000000000002c90300d4e5f6] [{0 virtual_machines_01 false} {300 archive true}]
 host-0002c90300aaaaab [0xc4b2a10003c902000002c90300aaaaab] [{5 virtual_machines_01 true}]
 `)
-	wantNotes(t, r.NotCarried, "pscsi", "LUN 2 of", "iscsi", "starts empty", "reservations", "company_id", "16684", "block disks")
+	wantNotes(t, r.NotCarried, `no lasting path for "/dev/sr0"`, "LUN 2 of", "iscsi", "starts empty", "reservations", "company_id", "16684", "block disks")
 	wantNotes(t, r.HostChanges, "a guess", "port 5555", "service_id=00000000013f15b3", "initiator_ext=c4b2a10003c90200")
 }
 
@@ -141,7 +141,7 @@ banned [2001:db8::7] []
 db [0xfe800000000000000002c90300d4e5f6 192.0.2.0/24] [{0 disk01 false} {1 disk02 true}]
 everyone [any] [{0 sink false}]
 `)
-	wantNotes(t, r.NotCarried, "rotational 0", "nv_cache", "dev_tape", "fe80:*:e5f?", "not enabled", "only some of the ports", "with dest= too")
+	wantNotes(t, r.NotCarried, "rotational 0", "nv_cache", `no lasting path for "2:0:1:0"`, "fe80:*:e5f?", "not enabled", "only some of the ports", "with dest= too")
 }
 
 func TestSCSTGivesAHostItsFirstGroup(t *testing.T) {

@@ -43,8 +43,9 @@ func (s lioStorage) id() string { return "/backstores/" + s.Plugin + "/" + s.Nam
 
 // lioGroup is an ALUA target port group.
 type lioGroup struct {
-	Name  string    `json:"name"`
-	State aluaState `json:"alua_access_state"`
+	Name      string    `json:"name"`
+	State     aluaState `json:"alua_access_state"`
+	Preferred int       `json:"preferred"`
 }
 
 const lioDefaultGroup = "default_tg_pt_gp"
@@ -94,8 +95,9 @@ func (p *plan) readLIO(text string) error {
 	if c.Storage == nil {
 		return errors.New(`this JSON has no "storage_objects"; give the file that "targetcli saveconfig" writes`)
 	}
-	groups := c.groupsInUse()
+	groups, storage := c.groupsInUse(), map[string]lioStorage{}
 	for _, s := range c.Storage {
+		storage[s.id()] = s
 		if s.isStandby(groups[s.id()]) {
 			p.leaveOutStandby(s.Name)
 		} else {
@@ -114,6 +116,7 @@ func (p *plan) readLIO(text string) error {
 			}
 			p.addTarget(t.WWN)
 			p.addLIOHosts(tpg)
+			p.markLIOPorts(storage, t.WWN, tpg)
 		}
 	}
 	return nil
@@ -174,6 +177,9 @@ func (p *plan) addLIODisk(s lioStorage) {
 	case "block":
 		d.model, d.physicalBlock = "IBLOCK", p.devicePhysicalBlock(d)
 		p.notef(`block disks become writethrough; LIO showed hosts the device's own cache, for which cache = "writeback" is faster`)
+	case "pscsi":
+		p.addPassthrough(oldDisk{id: d.id, name: d.name}, p.pscsiDevice(s))
+		return
 	case "ramdisk":
 		d.model, d.store = "RAMDISK-MCP", "ram:"
 		if s.NullIO {
@@ -193,10 +199,8 @@ func (p *plan) addLIODisk(s lioStorage) {
 	if s.Attributes.on("pi_prot_type") {
 		p.notef("disk %q loses its protection information (T10 DIF)", s.Name)
 	}
-	for _, group := range s.ALUA {
-		if group.Name != lioDefaultGroup || group.State != aluaOptimized {
-			p.notef("disk %q loses its ALUA group %q; every path is active, and %s", s.Name, group.Name, oneMachine)
-		}
+	if slices.ContainsFunc(s.ALUA, lioGroup.edited) {
+		p.notef("disk %q had ALUA groups; if any stood for another machine, mind that %s", s.Name, oneMachine)
 	}
 	p.addDisk(d)
 }

@@ -23,6 +23,8 @@ type plan struct {
 	// unnamedPort is set if some target's name does not tell which port it is.
 	unnamedPort bool
 	targets     int
+	// marks holds the different ALUA states that disks had on each port.
+	marks map[config.GUID][]portMark
 
 	disks []disk
 	// diskNames maps the old target's name of a disk to ours.
@@ -49,7 +51,10 @@ type disk struct {
 // oldDisk is a disk as the old target served it. Empty fields are left unset.
 type oldDisk struct {
 	// id is how the old configuration's LUNs refer to the disk.
-	id, name string
+	id, name  string
+	kind      config.DiskType
+	removable bool
+	comment   string
 	// path is a file or device; store is "ram:" or "null:" instead.
 	path, store string
 	size        string
@@ -68,7 +73,7 @@ type oldDisk struct {
 func newPlan(opts Options) *plan {
 	return &plan{
 		opts: opts, diskNames: map[string]string{}, hidden: map[string]bool{}, grantOf: map[config.Allow]*grant{},
-		taken: map[setting]bool{}, noted: map[string]bool{},
+		taken: map[setting]bool{}, noted: map[string]bool{}, marks: map[config.GUID][]portMark{},
 	}
 }
 
@@ -150,12 +155,16 @@ func (p *plan) storage(old oldDisk) (d disk, problem string) {
 		return d, fmt.Sprintf("there are more than %d", maxEntries)
 	case p.diskNames[old.id] != "":
 		return d, "it is defined twice"
+	case old.kind == config.TypeCDROM && old.path == "":
+		d.settings = []setting{{"name", "new"}, {"type", string(old.kind)}}
 	case old.store != "":
 		d.settings = []setting{{"name", "new"}, {"path", old.store}, {"size", old.size}}
 	case !filepath.IsAbs(old.path) || old.path != strings.TrimSpace(old.path) || !isText(old.path):
 		return d, fmt.Sprintf("its path %q is not an absolute path in plain text", old.path)
-	case p.taken[path]:
+	case p.taken[path] && old.kind != config.TypeCDROM:
 		return d, fmt.Sprintf("another disk already has its path %q", old.path)
+	case old.kind != config.TypeDisk:
+		d.comment, d.settings = old.comment, []setting{{"name", "new"}, {"type", string(old.kind)}, {"path", old.path}}
 	default:
 		// The old target served the bytes as they are, so a header that looks like a
 		// container's was written by a host, and converting it would harm that host.
@@ -174,12 +183,15 @@ func (p *plan) storage(old oldDisk) (d disk, problem string) {
 	if old.readOnly {
 		d.settings = append(d.settings, setting{"read_only", "true"})
 	}
+	if old.removable {
+		d.settings = append(d.settings, setting{"removable", "true"})
+	}
 	if old.keepReservations {
 		d.settings = append(d.settings, setting{"keep_reservations", "true"})
 	}
 	d.settings = slices.DeleteFunc(d.settings, func(s setting) bool { return s.value == "" })
 	_, problem = check(d.settings...)
-	if problem == "" {
+	if problem == "" && old.kind != config.TypeCDROM { // An ISO file may be in several drives.
 		p.taken[path] = true
 	}
 	return d, problem

@@ -38,7 +38,7 @@ func oneLine(s string) string {
 
 // config takes any value in quotes, but these read better without.
 var (
-	unquotedKeys = []string{"block_size", "physical_block_size", "thin", "read_only", "keep_reservations"}
+	unquotedKeys = []string{"block_size", "physical_block_size", "thin", "read_only", "removable", "keep_reservations"}
 	numberOrBool = regexp.MustCompile(`^([1-9][0-9]{0,8}|true|false)$`)
 )
 
@@ -157,6 +157,7 @@ func (p *plan) targetTOML() (table string, hostChanges []string) {
 		}
 		table += "# The ports that the old target served. Remove this line on other adapters.\nports = " + quoteAll(ports) + "\n"
 	}
+	table += p.marksTOML()
 	const nativeServiceBase = 0x13f0000
 	hostChanges = []string{
 		guidAdvice, portAdvice,

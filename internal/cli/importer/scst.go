@@ -42,19 +42,21 @@ func (p *plan) readSCST(text string) error {
 			}
 		}
 	}
+	served := map[string]bool{}
 	for _, driver := range root.all("TARGET_DRIVER") {
 		switch strings.ToLower(driver.word(1)) {
 		case "copy_manager": // SCST's own means of EXTENDED COPY
 		case "ib_srpt":
 			for _, target := range driver.all("TARGET") {
 				p.addSCSTTarget(target)
+				served[target.word(1)] = target.on("enabled")
 			}
 		default:
 			p.notef("the %q targets are left out, since srptd serves only SRP; no other target may go on serving the disks below", driver.word(1))
 		}
 	}
 	for _, group := range root.all("DEVICE_GROUP") {
-		p.notef("the ALUA device group %q is left out; every path is active, and %s", group.word(1), oneMachine)
+		p.markSCSTPorts(group, served)
 	}
 	return nil
 }
@@ -90,7 +92,7 @@ func scstStandby(root *stanza) map[string]bool {
 var scstCarried = []string{
 	"filename", "size", "size_mb", "blocksize", "read_only", "write_through", "nv_cache", "o_direct", "thin_provisioned",
 	"t10_vend_id", "prod_id", "usn", "t10_dev_id", "vend_specific_id", "eui64_id", "naa_id",
-	"dummy", "active", "cluster_mode", "lb_per_pb_exp",
+	"dummy", "active", "cluster_mode", "lb_per_pb_exp", "removable",
 }
 
 func (p *plan) addSCSTDisk(handler string, dev *stanza, setupID uint64) {
@@ -98,7 +100,7 @@ func (p *plan) addSCSTDisk(handler string, dev *stanza, setupID uint64) {
 	d := oldDisk{
 		id: name, name: name, path: dev.value("filename"),
 		blockSize: cmp.Or(dev.value("blocksize"), "512"), physicalBlock: "4096", readOnly: dev.mayBeOn("read_only"),
-		cache: config.WriteBack, vendor: "SCST_FIO",
+		cache: config.WriteBack, vendor: "SCST_FIO", removable: dev.on("removable"),
 	}
 	if n, ok := dev.number("blocksize"); ok {
 		d.blockSize = strconv.FormatInt(n, 10)
@@ -111,6 +113,17 @@ func (p *plan) addSCSTDisk(handler string, dev *stanza, setupID uint64) {
 	case "vdisk_nullio":
 		// Only this handler takes its size from the configuration.
 		d.store, d.size = "null:", cmp.Or(scstSize(dev), "2560GiB")
+	case "vcdrom":
+		d = oldDisk{id: name, name: name, kind: config.TypeCDROM, path: d.path, vendor: d.vendor}
+	case "dev_tape", "dev_changer", "dev_cdrom": // A device's name is its address.
+		for _, attribute := range dev.block {
+			p.notef("device %q loses its setting %q", name, strings.Join(attribute.words, " "))
+		}
+		p.addPassthrough(oldDisk{id: name, name: strings.TrimPrefix(handler, "dev_") + "-" + name}, name)
+		return
+	case "dev_disk":
+		p.notef("disk %q is left out: srptd passes no disk through; add its block device as an ordinary disk", name)
+		return
 	default:
 		p.notef("disk %q is left out: srptd has nothing like the %q handler", name, handler)
 		return
@@ -124,7 +137,7 @@ func (p *plan) addSCSTDisk(handler string, dev *stanza, setupID uint64) {
 			p.notef("disk %q loses its setting %q", name, strings.Join(attribute.words, " "))
 		}
 	}
-	if dev.off("lb_per_pb_exp") {
+	if dev.off("lb_per_pb_exp") { // Despite its name it is a flag, which says whether the store's physical block is reported.
 		d.physicalBlock = d.blockSize
 	} else if handler == "vdisk_blockio" {
 		d.physicalBlock = p.devicePhysicalBlock(d)
