@@ -89,23 +89,36 @@ func (d *Device) open() (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", d.node.Generic, cause(err))
 	}
-	if d.node.Native != "" {
-		mode := os.O_RDONLY // The tape driver admits one user anyway.
-		if d.node.Type == passthru.Optical {
-			mode = os.O_RDWR | os.O_EXCL // The kernel then stops asking for media events, which hosts must get.
-		}
-		d.native, err = os.OpenFile(d.node.Native, mode|unix.O_NONBLOCK, 0)
-		if errors.Is(err, syscall.EROFS) {
-			d.native, err = os.OpenFile(d.node.Native, os.O_RDONLY|os.O_EXCL|unix.O_NONBLOCK, 0)
-		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", d.node.Native, cause(err))
-		}
-	}
 	if err := d.control(d.reserveBuffer); err != nil {
 		return fmt.Errorf("%s: %w", d.node.Generic, cause(err))
 	}
+	// A device that hangs is met here, where the wait cannot keep the process from ending. INQUIRY disturbs no other user.
+	d.about.Inquiry, err = d.inquire(0, 0)
+	if err != nil {
+		return err
+	}
+	if len(d.about.Inquiry) == 0 || passthru.Type(d.about.Inquiry[0]) != d.node.Type {
+		return fmt.Errorf("%s no longer says that it is a %s; delete it from the kernel and scan for it again", d.node.Generic, d.node.Type)
+	}
+	if err := d.holdNative(); err != nil {
+		return fmt.Errorf("%s: %w", d.node.Native, cause(err))
+	}
 	return d.describe()
+}
+
+func (d *Device) holdNative() (err error) {
+	if d.node.Native == "" {
+		return nil
+	}
+	mode := os.O_RDONLY // The tape driver admits one user anyway.
+	if d.node.Type == passthru.Optical {
+		mode = os.O_RDWR | os.O_EXCL // The kernel then stops asking for media events, which hosts must get.
+	}
+	d.native, err = os.OpenFile(d.node.Native, mode|unix.O_NONBLOCK, 0)
+	if errors.Is(err, syscall.EROFS) {
+		d.native, err = os.OpenFile(d.node.Native, os.O_RDONLY|os.O_EXCL|unix.O_NONBLOCK, 0)
+	}
+	return err
 }
 
 // The ioctls of <scsi/sg.h>.
@@ -145,15 +158,8 @@ func (d *Device) ask(size int, cdb ...byte) (passthru.Reply, []byte, error) {
 }
 
 // describe takes the device's pending unit attentions too. Hosts are told of a power-on in their place.
-func (d *Device) describe() (err error) {
+func (d *Device) describe() error {
 	const testUnitReady, readBlockLimits, mostAttentions = 0x00, 0x05, 16
-	d.about.Inquiry, err = d.inquire(0, 0)
-	if err != nil {
-		return err
-	}
-	if len(d.about.Inquiry) == 0 || passthru.Type(d.about.Inquiry[0]) != d.node.Type {
-		return fmt.Errorf("%s no longer says that it is a %s; delete it from the kernel and scan for it again", d.node.Generic, d.node.Type)
-	}
 	for range mostAttentions {
 		reply, _, err := d.ask(0, testUnitReady, 0, 0, 0, 0, 0)
 		if err != nil {

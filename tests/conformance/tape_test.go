@@ -132,6 +132,7 @@ func TestTapeLibrary(t *testing.T) {
 		if !bytes.Equal(data, l.disc) {
 			t.Error("the host read other data than the disc has")
 		}
+		lab.Run(t, "srptd", "rescan")
 	})
 
 	b := daemon.Login(t, "initiator_ext=b")

@@ -114,6 +114,10 @@ func (m *Machine) examine(ctx context.Context, d device, reported map[lun]bool, 
 	if !reported[d.lun] {
 		return gone, nil
 	}
+	// A device that the target passes through need not answer what a disk is asked.
+	if kind := read(m.deviceDir(d), "type"); !m.isSrptd(d) && kind != "0" && kind != "" {
+		return "", nil
+	}
 	another, err := m.isAnotherDisk(d)
 	if another {
 		return replaced, m.setReplaced(ctx, d, true)
