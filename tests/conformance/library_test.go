@@ -30,6 +30,7 @@ func newLibrary(t *testing.T) *library {
 	const name, portal = "iqn.2026-01.test.srptd:library", "127.0.0.1:3260"
 	lab.Run(t, "modprobe", "-a", "iscsi_tcp", "st", "ch", "sr_mod")
 	dir := t.TempDir()
+	lab.Must(t, os.MkdirAll("/run/lock", 0o755))
 	l := &library{tgtd: lab.Start(t, nil, "tgtd", "--foreground", "--iscsi", "portal="+portal), disc: randomBytes(4 * lab.MiB)}
 	lab.Write(t, dir+"/disc", string(l.disc))
 	lab.Write(t, dir+"/initiator", "InitiatorName=iqn.2026-01.test.srptd:target\n")
