@@ -99,7 +99,7 @@ luns = { 0 = "db" }
 
 func TestAtomicWriteReachesTheDeviceAsOne(t *testing.T) {
 	const page = 16 << 10
-	device := atomicDisk(t, 2, 128)
+	device := atomicDisk(t, 2, 64)
 	daemon := lab.NewSrptd(t).Configure(t, fmt.Sprintf(atomicConfig, device.Block, "")).Start(t)
 	disk := daemon.Login(t).Disk(t, 0)
 	wantLimits := func(want string) {
@@ -114,7 +114,7 @@ func TestAtomicWriteReachesTheDeviceAsOne(t *testing.T) {
 		lab.Run(t, "srptd", "reload", "--socket", daemon.Socket)
 		lab.Write(t, disk.Sysfs+"/rescan", "1")
 	}
-	wantLimits("1024 65536")
+	wantLimits("1024 32768")
 
 	data := storeio.Aligned(t, page)
 	copy(data, bytes.Repeat([]byte("untorn! "), page/8))
@@ -133,7 +133,7 @@ func TestAtomicWriteReachesTheDeviceAsOne(t *testing.T) {
 		t.Error("the device has other data")
 	}
 
-	// Three pages that the host has merged cannot be one write of the store's, and are refused whole.
+	// Pages that the host has merged may not fit one write of the store's, and are then refused whole.
 	failed := writeTogether(t, file, data, page, 2*page, 3*page)
 	got := strings.Fields(sent())
 	if len(got) != 3-failed {

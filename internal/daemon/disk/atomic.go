@@ -11,7 +11,7 @@ import (
 func checkAtomic(entry config.Disk, blockSize int, info backing.Info) error {
 	size, least := entry.AtomicWriteSize, max(info.AtomicMin, blockSize)
 	switch {
-	case size == 0 || info.ReadOnly:
+	case size == 0 || entry.ReadOnly || info.ReadOnly:
 	case !info.Features.Has(backing.CanWriteAtomic):
 		return fmt.Errorf("atomic_write_size is %s, but the store has no atomic writes; they need direct I/O, and a device and a kernel that promise them", config.Size(size))
 	case size < least || size > info.AtomicMax:

@@ -175,7 +175,7 @@ func (m *Move) checkFit(r Request) error {
 	if err := m.checkShape(info.Size, info.LogicalBlock); err != nil {
 		return err
 	}
-	if err := checkAtomic(m.spare.entry, m.blockSize, info); err != nil && !m.disk.wanted().ReadOnly {
+	if err := checkAtomic(m.disk.wanted(), m.blockSize, info); err != nil {
 		return refuse("the destination would not do: %w", err)
 	}
 	if info.ReadOnly {
