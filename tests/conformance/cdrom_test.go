@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/srptd/srptd/tests/lab"
@@ -97,7 +98,8 @@ func TestHostMountsEjectsAndSeesTheNextMedium(t *testing.T) {
 	operator(0, "eject", "cd", "--force")
 	wantNoMedium(cd)
 	unmount()
-	if _, err := os.Open(cd.Block); err == nil {
+	if file, err := os.Open(cd.Block); err == nil {
+		lab.Must(t, file.Close())
 		t.Error("the empty drive can be opened")
 	}
 
@@ -105,6 +107,10 @@ func TestHostMountsEjectsAndSeesTheNextMedium(t *testing.T) {
 	lab.Must(t, stick.WriteAt(want, 0))
 	lab.Run(t, "eject", stick.Block)
 	wantNoMedium(stick)
+	operator(0, "insert", "cd")
+	if output := lab.Run(t, "srptd", "rescan"); strings.Contains(output, "warning") {
+		t.Errorf("a rescan says %s", output)
+	}
 	operator(0, "insert", "stick")
 	got := make([]byte, len(want))
 	lab.Must(t, stick.ReadAt(got, 0))

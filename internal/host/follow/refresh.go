@@ -15,11 +15,16 @@ import (
 // protection has changed: a kernel that has learnt of a write cache can send a flush, from which srptd caches
 // all the host's writes, even those of a volume that drops flushes. The disk must be ready, or the kernel would give it the size 0 under its users.
 func (m *Machine) refresh(ctx context.Context, d device, report *Report) error {
+	const cdrom, noMedium = "5", 0x3a
 	b := m.blockOf(d)
-	if b == "" {
+	// The kernel follows the media of a drive by itself.
+	if b == "" || read(m.deviceDir(d), "type") == cdrom {
 		return nil
 	}
 	size, err := m.capacity(d)
+	if key, code := senseOf(err); key == notReady && code == noMedium {
+		return nil
+	}
 	if err != nil {
 		return err
 	}

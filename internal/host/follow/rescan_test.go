@@ -41,6 +41,23 @@ func TestADiskThatIsNotReadyKeepsItsSize(t *testing.T) {
 	}
 }
 
+func TestDrivesAreNoTroubleToARescan(t *testing.T) {
+	h := newFakeHost(t)
+	stick := h.disk("stick", "a", func(c *scsi.DiskConfig) { c.Drive = scsi.Removable })
+	h.logIn(1, 2, stick, h.disk("cd", "b"))
+	h.put(h.deviceDir(device{1, 1}), map[string]string{"type": "5"})
+	h.garble = func(cdb, data []byte) ([]byte, error) {
+		if cdb[0] == 0x1a || cdb[0] == 0x5a {
+			t.Error("a drive was asked for a disk's modes")
+		}
+		return data, nil
+	}
+	stick.EmptyTray()
+	if report, err := h.Rescan(t.Context()); err != nil || len(report.Warnings) != 0 {
+		t.Errorf("said %v, %v", report, err)
+	}
+}
+
 func TestAnotherVendorGetsNoCommand(t *testing.T) {
 	h := newFakeHost(t)
 	h.logIn(1, 2, h.disk("a", "a"))
