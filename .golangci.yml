@@ -107,11 +107,12 @@ linters:
           files: ["${base-path}/scsi/**", "!$test"]
           allow:
             - github.com/srptd/srptd/backing$
+            - github.com/srptd/srptd/internal/activity$
             - github.com/srptd/srptd/internal/fifo$
             - github.com/srptd/srptd/internal/lend$
             - github.com/srptd/srptd/internal/passthru$
             - github.com/srptd/srptd/scsi/internal/
-          deny: [{ pkg: github.com/srptd/srptd/, desc: "scsi imports only backing, internal/passthru, internal/fifo and internal/lend" }]
+          deny: [{ pkg: github.com/srptd/srptd/, desc: "scsi imports only backing, internal/activity, internal/passthru, internal/fifo and internal/lend" }]
         backing:
           list-mode: lax
           files: ["${base-path}/backing/**", "!${base-path}/backing/storetest/**", "!$test"]

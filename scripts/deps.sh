@@ -8,7 +8,7 @@ packages() {
 	build) echo gcc libc6-dev libibverbs-dev librdmacm-dev libibumad-dev ;;
 	guest) echo qemu-system-x86 kmod xz-utils zstd iproute2 ibverbs-providers fio sg3-utils e2fsprogs mount dmsetup ;;
 	# The upgrade tests build the first release, which links liburing.
-	test) echo liburing-dev make git systemd procps shellcheck groff-base curl openssl libelf-dev rdmacm-utils ibsim-utils opensm srptools libibmad-dev libiscsi-bin multipath-tools sg3-utils-udev udev targetcli-fb dbus-daemon qemu-utils fence-agents lvm2 thin-provisioning-tools xfsprogs btrfs-progs mdadm fuse2fs eject genisoimage tgt open-iscsi mt-st mtx ;;
+	test) echo liburing-dev make git systemd procps shellcheck groff-base curl openssl libelf-dev rdmacm-utils ibsim-utils opensm srptools libibmad-dev libiscsi-bin multipath-tools sg3-utils-udev udev targetcli-fb dbus-daemon qemu-utils fence-agents smartmontools lvm2 thin-provisioning-tools xfsprogs btrfs-progs mdadm fuse2fs eject genisoimage tgt open-iscsi mt-st mtx ;;
 	ceph) echo librbd-dev librados-dev ;;
 	cluster) echo ceph-mon ceph-osd ceph-common ;;
 	pacemaker) echo pacemaker pacemaker-cli-utils corosync drbd-utils resource-agents libxml2-utils ;;
@@ -50,12 +50,13 @@ as_root() {
 
 apt_get() { as_root env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=600 "$@"; }
 
-# Debian starts a cluster, or an iSCSI target, as soon as its packages are installed, and at every boot. Only guests should run one.
+# Debian starts a cluster, an iSCSI target or smartd as soon as its packages are installed, and at every boot. Only guests should run one.
 mask_services() {
 	for package in $missing; do
 		case $package in
 		corosync) as_root systemctl mask corosync.service ;;
 		pacemaker) as_root systemctl mask pacemaker.service ;;
+		smartmontools) as_root systemctl mask smartmontools.service ;;
 		resource-agents) as_root systemctl mask logd.service ;;
 		tgt) as_root systemctl mask tgt.service ;;
 		open-iscsi) as_root systemctl mask iscsid.service iscsid.socket open-iscsi.service ;;

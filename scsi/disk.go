@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/internal/activity"
 	"github.com/srptd/srptd/internal/lend"
 	"github.com/srptd/srptd/scsi/internal/mmc"
+	"github.com/srptd/srptd/scsi/internal/reserve"
 )
 
 // DiskConfig is all that the operator decides about a disk.
@@ -76,6 +78,8 @@ type DiskConfig struct {
 	// a failure of Reservations, when a change is saved. The rules for OnError hold,
 	// and the two are never called at once.
 	OnRecovery func()
+	// Ailment, if set, is asked whenever a host asks for the disk's health. The rules for OnError hold.
+	Ailment func() Ailment
 }
 
 // Disk is a logical unit. Its methods may be called from any goroutine.
@@ -92,6 +96,8 @@ type Disk struct {
 	space       atomic.Pointer[Space]
 
 	readErrors, writeErrors atomic.Uint64
+	bytesRead, bytesWritten atomic.Uint64 // without those that flows have yet to hand over
+	failures                activity.Failures
 	throttle                throttle
 
 	// changes keeps changes of the shared state out of a HoldReservations.
@@ -100,6 +106,8 @@ type Disk struct {
 	adopting sync.Mutex // keeps each new shared state together with its attentions and aborts; taken before mu
 	mu       sync.Mutex // serializes changes of state
 	attached []*attachment
+	// hostNames has the hosts of registered initiators, for the log.
+	hostNames map[reserve.Nexus]string
 }
 
 // diskState is an immutable snapshot of a disk.
@@ -221,6 +229,7 @@ func (d *Disk) replace(cfg DiskConfig, swaps bool, done func()) error {
 		return err
 	}
 	if old.shared != now.shared {
+		d.tellReplaced(old.shared, now.shared)
 		d.watch(now.shared)
 	}
 	d.tellHosts(old, now)
@@ -303,6 +312,9 @@ func (d *Disk) attach(at *attachment) {
 
 func (d *Disk) detach(at *attachment) {
 	at.lose()
+	if id := at.nexus.id.key(); d.state.Load().shared.Find(id) != nil {
+		d.nameHost(id, at.nexus.source.Load().Host)
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.attached = slices.DeleteFunc(d.attached, func(other *attachment) bool { return other == at })

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/cpu"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/internal/activity"
 	"github.com/srptd/srptd/internal/fifo"
 )
 
@@ -34,6 +35,7 @@ type Lane struct {
 	server *Server
 	opts   LaneOptions
 	stores *backing.Queue
+	tap    activity.Tap
 
 	tasks  []*Task          // from Submit to End
 	ready  fifo.Queue[Task] // to run at the next Step
@@ -74,6 +76,7 @@ func (s *Server) NewLane(opts LaneOptions) *Lane {
 		stats:     map[StatsKey]*Stats{},
 		mail:      fifo.Calls{Wake: opts.Wake},
 	}
+	s.feed.Attach(&l.tap, opts.Clock)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	l.seen = s.lastSeq
@@ -117,6 +120,9 @@ func (l *Lane) Close() {
 	if len(l.tasks) != 0 {
 		panic("scsi: lane closed with tasks in flight")
 	}
+	for _, f := range l.flows {
+		f.handOverBytes()
+	}
 	s := l.server
 	s.mu.Lock()
 	s.lanes = slices.DeleteFunc(s.lanes, func(other *Lane) bool { return other == l })
@@ -124,6 +130,7 @@ func (l *Lane) Close() {
 	for l.mail.Run() || l.surveyNext() {
 		continue
 	}
+	s.feed.Detach(&l.tap)
 	l.stores.Close()
 }
 

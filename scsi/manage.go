@@ -30,9 +30,11 @@ const (
 func (s *Session) Manage(function Function, lun LUN, tag Tag, done func(Response)) {
 	l := s.lane
 	l.mail.Run()
+	u := s.nexus.units.Load().find(lun)
+	s.tellManagement(function, lun, u, tag)
+	done = s.traced(function, lun, u, tag, done)
 	answer := func(r Response) { l.Post(func() { done(r) }) }
 	b := &barrier{abort: true, awaits: awaitAborted(s.nexus), drained: func() { answer(FunctionComplete) }}
-	u := s.nexus.units.Load().find(lun)
 	switch {
 	case function < AbortTask || function > LogicalUnitReset:
 		answer(FunctionRejected)
@@ -67,10 +69,11 @@ func (s *Session) resetDisk(d *Disk, answer func(Response)) {
 	}
 	hold := &barrier{matches: d.usedBy, abort: true, awaits: d.awaitStore, disk: d, holdsAt: beforeAdmit}
 	hold.drained = func() {
-		d.reset(func(err error) {
+		d.reset(s.nexus, func(err error) {
 			server.release(hold)
 			if err != nil {
 				response = FunctionRejected
+				d.tellResetFailed(s.nexus, err)
 			}
 			arrive()
 		})

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/srptd/srptd/internal/activity"
 	"github.com/srptd/srptd/scsi/internal/mmc"
 	"github.com/srptd/srptd/scsi/internal/reserve"
 )
@@ -26,6 +27,7 @@ type Nexus struct {
 	server  *Server
 	id      NexusID
 	host    atomic.Pointer[host]
+	source  atomic.Pointer[activity.Source] // how traces and events name it
 	units   atomic.Pointer[unitTable]
 	pending attentions // reported once, on whichever LUN is addressed first
 

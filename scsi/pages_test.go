@@ -90,9 +90,9 @@ func TestStoreErrorsAreReportedAndLogged(t *testing.T) {
 	r.want(r.a, sector.ORWrite(3, sector.Fill(1, 1)), "031100 at 3")
 	r.want(r.a, scsitest.Unmap(scsitest.Range{LBA: 4, Blocks: 1}), "044400 at 4")
 	r.want(r.a, scsitest.WriteSame(5, 9, sector.Fill(1, 1), false), "072707 at 5")
-	r.wantData(r.b, ask("4d 00 4000 00 0000 00ff 00"), "0000 0003 00 02 03")
-	r.wantData(r.b, ask("4d 00 4200 00 0000 00ff 00"), "0200 000c 0006 20 08 0000000000000002")
-	r.wantData(r.b, ask("4d 00 4300 00 0000 00ff 00"), "0300 000c 0006 20 08 0000000000000003")
+	r.wantData(r.b, ask("4d 00 4000 00 0000 00ff 00"), "0000 0006 00 02 03 10 15 2f")
+	r.wantData(r.b, ask("4d 00 4200 00 0000 00ff 00"), "0200 0018 0005 20 08 0000000000000000 0006 20 08 0000000000000002")
+	r.wantData(r.b, ask("4d 00 4300 00 0000 00ff 00"), "0300 0018 0005 20 08 0000000000000000 0006 20 08 0000000000000003")
 }
 
 func TestModeChangeThatIsUndoneIsNoNews(t *testing.T) {

@@ -2,6 +2,7 @@ package scsi
 
 import (
 	"errors"
+	"strings"
 	"syscall"
 
 	"github.com/srptd/srptd/scsi/internal/prdata"
@@ -39,7 +40,10 @@ func reserveOut(parse func(*prdata.Out) sense.Data, action func(*reserve.Change,
 			t.fail(problem)
 			return
 		}
-		t.changeReservations(func(c *reserve.Change) error { return action(c, out.Request) }, func(t *Task, err error) {
+		t.changeReservations(func(c *reserve.Change) error {
+			c.Account.Key, c.Account.ActionKey = out.Request.Key, out.Request.ActionKey
+			return action(c, out.Request)
+		}, func(t *Task, err error) {
 			if problem := out.Blame(err); problem.Failed() {
 				t.fail(problem)
 			} else {
@@ -102,7 +106,7 @@ func (t *Task) consult(edit func(*reserve.Change) error, next func(*Task, error)
 	var result error
 	t.wait(phaseStore, func(t *Task) { next(t, result) })
 	lane := t.lane
-	t.unit.disk.change(cause{nexus: t.session.nexus}, edit, func(err error) {
+	t.unit.disk.change(cause{nexus: t.session.nexus, action: strings.TrimPrefix(t.spec.name, "PERSISTENT RESERVE OUT: ")}, edit, func(err error) {
 		result = err
 		lane.Post(t.stored)
 	})

@@ -70,7 +70,7 @@ func (d *Disk) Reservations() Reservations {
 // again. It calls done from any goroutine, perhaps within this call; done must not block.
 func (d *Disk) ClearReservations(done func(error)) {
 	d.device.release(nil)
-	d.change(cause{}, func(c *reserve.Change) error {
+	d.change(cause{action: actionOperator}, func(c *reserve.Change) error {
 		c.Wipe()
 		return nil
 	}, done)
@@ -78,13 +78,13 @@ func (d *Disk) ClearReservations(done func(error)) {
 
 // reset applies a LOGICAL UNIT RESET (SAM-5 6.3.3), on every gateway, once no
 // command is running on this one.
-func (d *Disk) reset(done func(error)) {
+func (d *Disk) reset(by *Nexus, done func(error)) {
 	reset := func(c *reserve.Change) error {
 		c.Reset()
 		return nil
 	}
 	d.server.gate.enter(func() {
-		d.change(cause{resetting: true}, reset, func(err error) {
+		d.change(cause{action: actionReset, resetter: by}, reset, func(err error) {
 			d.server.gate.leave()
 			done(err)
 		})
@@ -99,7 +99,7 @@ func (at *attachment) lose() {
 	if d.state.Load().shared.StandingOf(id.key()) != reserve.Reserving {
 		return
 	}
-	d.change(cause{}, func(c *reserve.Change) error {
+	d.change(cause{action: actionLogout, host: at.nexus.source.Load().Host}, func(c *reserve.Change) error {
 		c.Lose(id.key())
 		return nil
 	}, func(error) {})
@@ -118,5 +118,5 @@ func (d *Disk) LosePorts(gone func(PortID) bool, done func(error)) {
 		done(nil)
 		return
 	}
-	d.change(cause{}, lose, done)
+	d.change(cause{action: actionLogout}, lose, done)
 }

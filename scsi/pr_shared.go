@@ -39,8 +39,10 @@ func (id NexusID) key() reserve.Nexus {
 // cause says who, on this gateway, asks for a change.
 type cause struct {
 	nexus *Nexus
-	// resetting says that the disk's commands have been aborted, and those now held came later.
-	resetting bool
+	// resetter, if set, resets the disk: its commands have been aborted, and those now held came later.
+	resetter *Nexus
+	// action, and host where no nexus asks, are for the log.
+	action, host string
 }
 
 func (d *Disk) watch(from *sharedState) {
@@ -65,7 +67,10 @@ func (d *Disk) change(by cause, edit func(*reserve.Change) error, done func(erro
 func (d *Disk) changeNow(by cause, edit func(*reserve.Change) error, done func(error)) {
 	state := d.state.Load()
 	from, keep := state.shared, state.KeepReservations
-	edited, refusal := from.Apply(edit)
+	edited, refusal := from.Apply(func(c *reserve.Change) error {
+		c.Account = by.account()
+		return edit(c)
+	})
 	var next *ReservationDocument
 	request := attempt{kind: requestConsult}
 	if edited != nil {
@@ -161,9 +166,10 @@ func (d *Disk) adopt(store ReservationStore, doc ReservationDocument, by cause, 
 	defer d.adopting.Unlock()
 	if old := d.state.Load().shared; old.store == store && old.revision < next.revision {
 		d.update(func(s *diskState) { s.shared = next })
+		d.tellChanges(old, next)
 		for _, effects := range next.Last(next.revision - old.revision) {
 			d.announce(effects, old.Modes, next.Modes)
-			if all := effects.Reset && !by.resetting; all || len(effects.Aborted) != 0 {
+			if all := effects.Reset && by.resetter == nil; all || len(effects.Aborted) != 0 {
 				await(&barrier{matches: d.victims(all, effects.Aborted), abort: true, awaits: d.awaitAborted(by.nexus)})
 			}
 		}

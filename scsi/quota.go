@@ -67,7 +67,7 @@ type flow struct {
 	waiting fifo.Queue[Task]
 	waitsAt *quota
 	link    fifo.Link[flow]
-	_       [8]byte // pads to 128 bytes, for the same reason as in party
+	moved   *volume // makes it 128 bytes, for the same reason as in party
 }
 
 // SetPool says how many bytes of buffers the transport can give this lane.
@@ -93,7 +93,7 @@ func (s *Session) flowOf(at *attachment) *flow {
 }
 
 func (l *Lane) newFlow(at *attachment) *flow {
-	f := &flow{at: at, disk: partyOf(l.budget.disks, at.disk, diskPart), copies: partyOf(l.budget.copiers, at.nexus, copiesPart)}
+	f := &flow{moved: new(volume), at: at, disk: partyOf(l.budget.disks, at.disk, diskPart), copies: partyOf(l.budget.copiers, at.nexus, copiesPart)}
 	l.flows[at] = f
 	return f
 }
@@ -112,6 +112,7 @@ func (l *Lane) dropIdleFlows() {
 	for at, f := range l.flows {
 		if f.tasks == 0 {
 			delete(l.flows, at)
+			f.handOverBytes()
 			f.at = nil
 			continue
 		}

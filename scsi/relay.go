@@ -23,6 +23,8 @@ import (
 // package srp has to bear, since no other transport can be given a device.
 const maxDeviceSense = 92
 
+const modeSelect6, modeSelect10 = 0x15, 0x55
+
 // call is a task's dealings with a device. It may outlast the task.
 type call struct {
 	task *Task // only its lane may look at it
@@ -268,6 +270,9 @@ func answerCall(t *Task) {
 	}
 	t.Result.Sense = relay.CutSense(c.reply.Sense, maxDeviceSense)
 	if c.reply.Status == passthru.Good {
+		if op := t.CDB[0]; op == modeSelect6 || op == modeSelect10 {
+			t.tellMode(fields{})
+		}
 		t.endCall(StatusGood)
 	}
 	t.finish(Status(c.reply.Status))

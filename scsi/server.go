@@ -33,6 +33,8 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/cpu"
+
+	"github.com/srptd/srptd/internal/activity"
 )
 
 // PortID is a relative target port identifier, from 1.
@@ -45,6 +47,7 @@ type Server struct {
 	_     cpu.CacheLinePad          // keeps mu out of the cache line that every command reads
 
 	gate pauseGate
+	feed activity.Feed
 
 	mu       sync.Mutex
 	lanes    []*Lane

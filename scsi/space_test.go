@@ -65,8 +65,8 @@ func TestAnUpgradeNeitherRepeatsNorLosesAWarningOfSpace(t *testing.T) {
 func TestPagesShowTheSpace(t *testing.T) {
 	r := newRig(t, withThresholds)
 	r.wantData(r.a, scsitest.Inquiry(0xb2), "00b2 0004 0b e4 02 00")
-	r.wantData(r.a, ask("4d 00 4000 00 0000 00ff 00"), "0000 0004 00 02 03 0c")
-	r.wantData(r.a, ask("4d 00 40ff 00 0000 00ff 00"), "40ff 000a 0000 00ff 0200 0300 0c00")
+	r.wantData(r.a, ask("4d 00 4000 00 0000 00ff 00"), "0000 0007 00 02 03 0c 10 15 2f")
+	r.wantData(r.a, ask("4d 00 40ff 00 0000 00ff 00"), "40ff 0010 0000 00ff 0200 0300 0c00 1000 1500 2f00")
 	r.wantData(r.a, senseSpace, "8c00 0000")
 	r.wantData(r.a, senseThresholds, "1b001000 5c02 0014"+zeroBytes(12)+"00 01 0000 00000000")
 

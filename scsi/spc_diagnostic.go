@@ -20,6 +20,9 @@ func requestSense(t *Task) {
 		if code == sense.None && t.state.Store == nil {
 			code = t.state.notReady()
 		}
+		if code == sense.None {
+			code = t.state.exception()
+		}
 	}
 	t.reply(attentionData(code).AppendTo(nil, t.CDB[1]&0x01 != 0), int(t.CDB[4]))
 }

@@ -1,6 +1,8 @@
 package scsi
 
 import (
+	"strconv"
+
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/scsi/internal/mode"
 	"github.com/srptd/srptd/scsi/internal/reserve"
@@ -125,7 +127,9 @@ func (m modeChange) commit(t *Task) {
 		return nil
 	}, func(t *Task, err error) {
 		if err == nil && m.Named&mode.DescriptorSense != 0 {
-			t.unit.descriptorSense.Store(m.On&mode.DescriptorSense != 0)
+			if on := m.On&mode.DescriptorSense != 0; t.unit.descriptorSense.Swap(on) != on {
+				t.tellMode(fields{"descriptor_sense": strconv.FormatBool(on)})
+			}
 		}
 		if err == nil && m.Value(mode.WriteCache, false) {
 			t.unit.showCache(t.unit.disk.state.Load())

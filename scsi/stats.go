@@ -169,7 +169,9 @@ func (t *Task) count(ago time.Duration) {
 	traffic.Time += took
 	traffic.Latency[min(bits.Len64(uint64(took/time.Microsecond)), latencyBuckets-1)]++
 	if t.Result.Status == StatusGood {
-		traffic.Bytes += uint64(t.pieces.done + len(t.Result.Data) + t.Result.Received)
+		bytes := uint64(t.pieces.done + len(t.Result.Data) + t.Result.Received)
+		traffic.Bytes += bytes
+		t.flow.moved[kind] += bytes
 	} else {
 		traffic.Failed++
 	}

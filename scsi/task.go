@@ -179,6 +179,7 @@ func (t *Task) finish(status Status) {
 		} else {
 			t.Result.Data = nil
 		}
+		t.noteFailure()
 	}
 	t.setPhase(phaseAnswered)
 	t.Transport.Respond()
@@ -197,6 +198,9 @@ func (t *Task) EndSince(ago time.Duration) {
 	if t.flow != nil {
 		t.count(ago)
 		t.returnQuotas()
+	}
+	if t.lane.tap.On() {
+		t.trace(ago)
 	}
 	t.lane.remove(t)
 	t.reach(ended)

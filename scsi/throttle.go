@@ -82,7 +82,10 @@ func (s *Server) DropHost(name string) {
 }
 
 // SetHost changes the name under which the nexus's commands are counted and limited.
-func (n *Nexus) SetHost(name string) { n.host.Store(n.server.hostNamed(name)) }
+func (n *Nexus) SetHost(name string) {
+	n.source.Store(sourceOf(n.id.key(), name))
+	n.host.Store(n.server.hostNamed(name))
+}
 
 // SetRate limits all the hosts of the disk together.
 func (d *Disk) SetRate(rate Rate) { d.throttle.set(rate) }

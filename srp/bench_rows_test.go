@@ -27,6 +27,8 @@ func BenchmarkRows(b *testing.B) {
 		{"cost", measureCost},
 		{"reserved", compareLayouts(layout{reserved: true}, layout{}, countAllocations(layout{reserved: true}))},
 		{"limited", compareLayouts(layout{limited: true}, layout{}, countAllocations(layout{limited: true}))},
+		{"traced", compareLayouts(layout{traced: true}, layout{}, countAllocations(layout{traced: true}))},
+		{"recorded", compareLayouts(layout{recorded: true}, layout{}, countAllocations(layout{recorded: true}))},
 		{"pollers", compareLayouts(layout{pollers: 2, channels: 2}, layout{})},
 		{"channels", compareLayouts(layout{channels: 256, depth: 4 * loadDepth}, layout{channels: 4, depth: 4 * loadDepth}, measureIdleChannels)},
 		{"neighbour", measureNeighbour},

@@ -13,6 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/srptd/srptd/backing"
+	"github.com/srptd/srptd/internal/activity"
 	"github.com/srptd/srptd/internal/testing/allocs"
 	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/internal/testing/srptest"
@@ -49,6 +50,8 @@ type layout struct {
 	pollers, channels int // Each host has up to four channels.
 	depth             int // On each poller.
 	reserved, limited bool
+	// traced has a reader as fast as the daemon's, which loses what it cannot encode. With recorded, none is lost or encoded.
+	traced, recorded bool
 }
 
 // driver steps a target that has no adapter.
@@ -59,6 +62,7 @@ type driver struct {
 	loops   []func() srp.Progress // The control loop, then the pollers.
 	logins  int
 	feeders []*feeder
+	trace   *activity.Trace // of a layout that is recorded
 }
 
 // newDriver serves a null disk.
@@ -80,6 +84,9 @@ func newDriver(tb testing.TB, kind traffic, shape layout) *driver {
 	for _, f := range d.feeders { // Takes the unit attentions, and touches every buffer.
 		f.iu = kind.command.Append(nil, 68)
 		_ = f.exchange(256 * len(f.conns))
+	}
+	if shape.traced || shape.recorded {
+		d.startTrace(server, shape)
 	}
 	if shape.reserved {
 		d.command(scsitest.ReserveOut(scsitest.Register, 0, 0, 1))
@@ -151,7 +158,7 @@ func (d *driver) command(r scsitest.Request) {
 func (d *driver) rate(n int) float64 {
 	var wg sync.WaitGroup
 	run := func(f *feeder) {
-		if err := f.exchange(n); err != nil {
+		if err := d.exchange(f, n); err != nil {
 			d.tb.Error(err)
 		}
 	}
@@ -172,7 +179,7 @@ func (d *driver) rate(n int) float64 {
 func (d *driver) allocations() float64 {
 	const commands = 1000
 	run := func() {
-		if err := d.feeders[0].exchange(commands); err != nil {
+		if err := d.exchange(d.feeders[0], commands); err != nil {
 			d.tb.Fatal(err)
 		}
 	}
@@ -234,7 +241,7 @@ func BenchmarkPoller(b *testing.B) {
 
 func TestCommandsDoNotAllocate(t *testing.T) {
 	for _, kind := range traffics() {
-		for _, shape := range []layout{{}, {reserved: true}, {limited: true}, {pollers: 2, channels: 8}} {
+		for _, shape := range []layout{{}, {reserved: true}, {limited: true}, {recorded: true}, {pollers: 2, channels: 8}} {
 			if n := newDriver(t, kind, shape).allocations(); n != 0 {
 				t.Errorf("%s, %+v: %v allocations for each command", kind.name, shape, n)
 			}

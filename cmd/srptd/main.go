@@ -111,6 +111,7 @@ func newRootCommand() *cobra.Command {
 		newLogoutCommand(),
 		newStatusCommand(),
 		newTopCommand(),
+		newTraceCommand(),
 		newDoctorCommand(),
 		newProbeCommand(),
 		newBenchCommand(),

@@ -81,6 +81,9 @@ func Handler(s Service) *http.ServeMux {
 	mux.Handle("POST "+routeUnblock, action(s.Unblock))
 	mux.Handle("POST "+routePromote, action(s.Promote))
 	mux.Handle("POST "+routeDemote, action(s.Demote))
+	if tracer, ok := s.(Tracer); ok {
+		mux.Handle("GET "+routeTrace, serveTrace(tracer))
+	}
 	return mux
 }
 

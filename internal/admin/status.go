@@ -87,6 +87,8 @@ type Disk struct {
 	Drive *Drive `json:"drive,omitempty"`
 	// LastError is the store's latest failure since it was opened, if any.
 	LastError *StoreError `json:"last_error"`
+	// FailedCommands are the last that failed for more than a routine reason, the newest first.
+	FailedCommands []FailedCommand `json:"failed_commands"`
 	// Reservation is the type of the reservation held, if any.
 	Reservation   string         `json:"reservation"`
 	Registrations []Registration `json:"registrations"`

@@ -26,6 +26,7 @@ func (s *Status) Text() string {
 	p.list("Hosts log in with", s.AddTarget)
 	p.ports(s.Ports)
 	p.disks(s.Disks)
+	p.failedCommands(s.Disks, now)
 	p.drives(s.Disks)
 	p.passthrough(s.Disks)
 	p.space(s.Space)

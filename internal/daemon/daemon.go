@@ -17,6 +17,7 @@ import (
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/cm/dm"
 	"github.com/srptd/srptd/config"
+	"github.com/srptd/srptd/internal/activity"
 	"github.com/srptd/srptd/internal/daemon/disk"
 	"github.com/srptd/srptd/internal/daemon/handover"
 	"github.com/srptd/srptd/internal/daemon/ledger"
@@ -88,6 +89,7 @@ type Daemon struct {
 	socket      *endpoint
 	managed     *manage.Manager
 	space       *space.Watcher
+	journal     *activity.Journal
 	pollers     int
 	idExt, guid uint64 // see ids
 	// overTCP offers the API at the address in [api], by way of gate.
@@ -108,6 +110,8 @@ type Daemon struct {
 	// removed counts disks that have left the configuration and are not yet closed.
 	removed sync.WaitGroup
 	closing closingDisks
+	// tracing is held for reading by each trace.
+	tracing sync.RWMutex
 
 	// stopping is closed when Stop is first called. That ends every wait for a store but Stop's own.
 	stopping chan struct{}

@@ -120,6 +120,7 @@ func (g *generation) diskStatus(own *config.Config) []admin.Disk {
 			}
 		}
 		disk.DescribeReservations(k.unit, &status)
+		status.FailedCommands = admin.FailedCommands(k.unit.Failures())
 		disk.DescribeDrive(k.unit, k.Drive, &status)
 		return status
 	})

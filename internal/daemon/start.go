@@ -25,6 +25,7 @@ const startWait = 5 * time.Second
 // Start opens the state directory, listens, opens the disks, and then answers logins.
 func Start(opts Options) (*Daemon, error) {
 	d := newDaemon(opts)
+	d.journal = d.server.Activity().StartJournal(d.logEvent, d.logLeftOut)
 	start := d.start
 	if opts.Predecessor != nil {
 		start = d.takeOver

@@ -35,6 +35,7 @@ func (d *Daemon) stopWith(timeout time.Duration, begun func()) (err error) {
 		close(d.stopping)
 		begun()
 		err = d.stop(ctx, timeout)
+		d.closeJournal()
 	})
 	return err
 }
@@ -44,6 +45,7 @@ func (d *Daemon) stop(ctx context.Context, timeout time.Duration) error {
 	operations := d.managed.Stop()
 	d.overTCP.Close()
 	if !d.replaced.Load() {
+		d.awaitTraces()
 		d.socket.close()
 		d.logDropped()
 	}

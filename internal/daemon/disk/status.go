@@ -24,6 +24,7 @@ func (d *Disk) Status() admin.Disk {
 		status.LastError = &admin.StoreError{Error: last.err.Error(), Time: last.at}
 	}
 	DescribeReservations(d.unit, &status)
+	status.FailedCommands = admin.FailedCommands(d.unit.Failures())
 	DescribeDrive(d.unit, v.unit.Drive, &status)
 
 	var problems []string

@@ -62,6 +62,7 @@ func (d *Disk) unitConfig(store backing.Store) scsi.DiskConfig {
 		Thick:            !entry.Thin,
 		Thresholds:       store != nil && d.hasKnownSpace(),
 		KeepReservations: entry.KeepReservations,
+		Ailment:          d.ailment,
 		OnError:          d.noteFailure,
 		OnRecovery:       d.failures.noteRecovery,
 

@@ -74,7 +74,7 @@ var pages = []page{
 	// A task set for each nexus, no implicit saving of logs, unrestricted
 	// reordering, TASK ABORTED status, and no time limit on BUSY.
 	{byte(ControlPage), 10, 0x22, 0x10, 0, 0x40, 0, 0, 0xff, 0xff, 0, 0},
-	{byte(ExceptionsPage), 10, 0x08, 11: 0}, // DEXCPT: no informational exceptions
+	{byte(ExceptionsPage), 10, 0, 0x06, 11: 0}, // MRIE: informational exceptions only on request
 }
 
 func (p page) render(values Values, on Settings) []byte {

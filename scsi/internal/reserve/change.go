@@ -39,11 +39,33 @@ type Effects struct {
 	Preempted []Nexus `json:"preempted,omitempty"`
 	// Aborted lose their commands.
 	Aborted []Nexus `json:"aborted,omitempty"`
+	// Account is only for the log. The first release neither writes nor keeps it.
+	Account *Account `json:"account,omitempty"`
+}
+
+// Account says who made a change, and what came of it, so that every gateway can log it.
+type Account struct {
+	Action string `json:"action"`
+	// By is nil, and Host may be empty, if no host asked for the change.
+	By   *Nexus `json:"by,omitempty"`
+	Host string `json:"host,omitempty"`
+	// Key and ActionKey are those of a PERSISTENT RESERVE OUT.
+	Key       Key `json:"key,omitempty"`
+	ActionKey Key `json:"action_key,omitempty"`
+
+	// Apply fills in the rest. Held says that registrations or reservations have changed; the others are the state after.
+	Held          bool  `json:"held,omitempty"`
+	Type          Type  `json:"type,omitempty"`
+	Reserved      bool  `json:"reserved,omitempty"`
+	Registrations int   `json:"registrations,omitempty"`
+	Modes         Modes `json:"modes,omitzero"`
 }
 
 // Change is a copy of a state, being changed. After any error it must be dropped.
 type Change struct {
 	State
+	// Account, if it has an action, is recorded with the change. It is no change by itself.
+	Account Account
 	effects Effects
 	touched bool
 }

@@ -28,8 +28,12 @@ type Document struct {
 func (d *Document) Apply(edit func(*Change) error) (*Document, error) {
 	c := Change{State: d.State}
 	c.Registrations = slices.Clone(c.Registrations)
-	if err := edit(&c); err != nil || reflect.DeepEqual(c, Change{State: d.State}) {
+	if err := edit(&c); err != nil || reflect.DeepEqual(c, Change{State: d.State, Account: c.Account}) {
 		return nil, err
+	}
+	if a := c.Account; a.Action != "" {
+		a.Held, a.Type, a.Reserved, a.Registrations, a.Modes = !c.HeldAs(&d.State), c.Type, c.Reserver != nil, len(c.Registrations), c.Modes
+		c.effects.Account = &a
 	}
 	kept := d.Recent[max(0, len(d.Recent)-keptEffects+1):]
 	return &Document{State: c.State, Recent: append(slices.Clone(kept), c.effects)}, nil

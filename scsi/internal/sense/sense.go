@@ -12,7 +12,9 @@ type Code uint32
 
 // The codes that the server gives, grouped by sense key.
 const (
-	None Code = 0x000000
+	None          Code = 0x000000
+	MediumFailing Code = 0x005d01
+	UnitFailing   Code = 0x005d02
 
 	BecomingReady        Code = 0x020401
 	InterventionNeeded   Code = 0x020403

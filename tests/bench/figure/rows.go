@@ -47,6 +47,8 @@ func Rows() []Row {
 		{"cost", Target, "Our own cost of a 4 KiB command", costGoal(atMost(250))},
 		{"reserved", Target, "Under a reservation beside without", costGoal(atLeast(0.95))},
 		{"limited", Target, "With rate limits far above the load beside without", costGoal(Goal{})},
+		{"traced", Target, "With a trace running beside without", costGoal(atLeast(0.9))},
+		{"recorded", Target, "With every command recorded for a trace beside without", costGoal(atLeast(0.9))},
 		{"pollers", Target, "Two pollers on one disk beside one", always(atLeast(1.8))},
 		{"channels", Target, "256 channels beside 4", channelGoal},
 		{"neighbour", Target, "Latency during another's flood beside alone (lower is better)", always(atMost(2))},

@@ -1,0 +1,19 @@
+package disk
+
+import (
+	"github.com/srptd/srptd/internal/admin"
+	"github.com/srptd/srptd/scsi"
+)
+
+// ailment is what hosts' SMART tools are told. It runs on a poller.
+func (d *Disk) ailment() scsi.Ailment {
+	now, found := d.view.Load().state, d.findings.Load()
+	switch {
+	case now == admin.DiskMissing, now == admin.DiskFailed, now == admin.DiskShrunk, now == admin.DiskDifferent,
+		found.where.Deleted, found.damage != nil:
+		return scsi.StoreLost
+	case d.flush.failed.Load():
+		return scsi.FlushFailed
+	}
+	return scsi.NoAilment
+}
