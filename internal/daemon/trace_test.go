@@ -177,3 +177,12 @@ func TestBothMachinesOfAPairLogAFence(t *testing.T) {
 		m.mentions(m.event("host fenced"), "disk:a", "host:good", "key:0x1", "victim:bad", "victim_key:0x2", "victim_initiator:0x")
 	}
 }
+
+func TestUpgradeEndsATraceAndSaysSo(t *testing.T) {
+	u := newUpgrading(t, oneDisk)
+	u.start()
+	trace := u.trace(activity.Filter{})
+	u.mustUpgrade()
+	u.mentions(trace.line().End, "an upgrade has replaced the daemon")
+	u.trace(activity.Filter{})
+}

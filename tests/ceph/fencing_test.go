@@ -4,6 +4,7 @@ package ceph
 
 import (
 	"bytes"
+	"regexp"
 	"sync"
 	"syscall"
 	"testing"
@@ -86,6 +87,8 @@ func TestStoppedGatewayLandsNoStaleWrite(t *testing.T) {
 	h.expectBlock(0, 7)
 }
 
+var fenceLine = regexp.MustCompile(`msg="host fenced" .* host=\S+ .* key=0x2 .* victim=[^?"]\S* .* victim_key=0x1`)
+
 func TestHostFencedThroughOneGatewayCannotWriteThroughTheOther(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ stop, wrapped bool }{
@@ -116,6 +119,9 @@ func TestHostFencedThroughOneGatewayCannotWriteThroughTheOther(t *testing.T) {
 			victim.expect(conflict, fill(0, 9))
 			if !bytes.Equal(survivor.expect(good, sector.Read(0, heldBlocks+1)), atFence) {
 				t.Error("a write of the fenced host landed after PREEMPT AND ABORT was answered")
+			}
+			for _, g := range []*gateway{a, b} {
+				eventually(t, "each gateway to log who fenced whom", func() bool { return fenceLine.MatchString(g.log()) })
 			}
 		})
 	}
