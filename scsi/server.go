@@ -23,7 +23,7 @@
 //	finish          task.go           calls Transport.Respond
 //	Task.End        task.go           counts the task and returns its quotas
 //
-// The commands are in files named for their standard: spc_ and sbc_, pr_ for
+// The commands are in files named for their standard: spc_, sbc_ and mmc_, pr_ for
 // reservations and copy_ for EXTENDED COPY. What only turns bytes into values, or
 // back, is in the packages under internal.
 package scsi
