@@ -251,7 +251,15 @@ func (*Device) Submit(_ *backing.Queue, r *backing.Request) bool {
 
 // Close ends a Do that waits, whose command stays in the device. It leaves a tape where it is.
 func (d *Device) Close() error {
-	// The tape driver's complaints at its close are about a position that it has not followed.
-	_, _ = d.generic.Close(), d.native.Close()
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		_ = d.native.Close() // The tape driver's complaints are about a position that it has not followed.
+	}()
+	select {
+	case <-closed:
+	case <-time.After(time.Second): // The kernel unlocks an optical drive's door, and waits for one that hangs.
+	}
+	_ = d.generic.Close() // It holds no data.
 	return nil
 }

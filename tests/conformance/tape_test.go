@@ -59,13 +59,19 @@ func TestTapeLibrary(t *testing.T) {
 
 	daemon := lab.NewSrptd(t).Configure(t, config)
 	daemon.Wrapper = []string{"setpriv", sandbox + ",+sys_rawio"}
-	awaitDevices := func() {
-		for i := range 3 {
-			daemon.WaitLog(t, fmt.Sprintf("disk online.*device%d", i+1))
-		}
+	awaitState := func(t *testing.T, name string, want admin.DiskState) {
+		lab.Eventually(t, name+" to be "+string(want), func() bool {
+			disk := deviceStatus(t, daemon, name)
+			if disk.State == admin.DiskFailed {
+				t.Fatal(disk.Problem)
+			}
+			return disk.State == want
+		})
 	}
 	daemon.Start(t)
-	awaitDevices()
+	for _, name := range []string{"device1", "device2", "device3"} {
+		awaitState(t, name, admin.DiskOnline)
+	}
 	a := daemon.Login(t, "initiator_ext=a", "max_sect=4096")
 	tape, changer := nodeOf(t, a.Host, tapeLUN, tapeNode), nodeOf(t, a.Host, changerLUN, genericNode)
 	files := t.TempDir()
@@ -102,7 +108,8 @@ func TestTapeLibrary(t *testing.T) {
 
 	step("blocks of any length", func(t *testing.T) {
 		largest := deviceStatus(t, daemon, "device1").Passthrough.MaxTransfer
-		lab.Contains(t, lab.Run(t, "sg_read_block_limits", nodeOf(t, a.Host, tapeLUN, genericNode)), fmt.Sprint("Maximum block size: ", min(largest, lab.MiB)))
+		limits := lab.Run(t, "sg_raw", "--request=6", nodeOf(t, a.Host, tapeLUN, genericNode), "05", "0", "0", "0", "0", "0")
+		lab.Contains(t, limits, fmt.Sprintf("%02x 00 00 00 04", min(largest, lab.MiB)>>16)) // tgt's own are 1 MiB and 4 bytes.
 		blocks := [][]byte{randomBytes(4), randomBytes(513), randomBytes(100_001), randomBytes(min(largest, lab.MiB))}
 		mt(t, tape, "eod")
 		f, err := os.OpenFile(tape, os.O_WRONLY, 0)
@@ -151,6 +158,7 @@ func TestTapeLibrary(t *testing.T) {
 	})
 
 	step("a hung drive", func(t *testing.T) {
+		lab.Run(t, "srptd", "disk", "offline", "device3", "--socket", daemon.Socket) // The kernel talks to it when it is closed.
 		l.tgtd.Signal(t, syscall.SIGSTOP)
 		lab.Start(t, nil, "sg_turs", nodeOf(t, b.Host, tapeLUN, genericNode))
 		lab.Eventually(t, "the command to hang", func() bool { return deviceStatus(t, daemon, "device1").Passthrough.Command != "" })
@@ -161,10 +169,16 @@ func TestTapeLibrary(t *testing.T) {
 	})
 
 	daemon.Start(t)
-	awaitDevices()
-	tape = nodeOf(t, daemon.Login(t).Host, tapeLUN, tapeNode)
-	step("a restart in the middle of a tape", func(t *testing.T) {
+	awaitState(t, "device1", admin.DiskOnline)
+	host := daemon.Login(t).Host
+	tape = nodeOf(t, host, tapeLUN, tapeNode)
+	// Some kernels refuse by themselves, so the second write goes round the tape driver.
+	mustNotWrite := func(t *testing.T) {
 		mustFail(t, "Input/output error", "tar", "-C", files, "-cf", tape, "third")
+		mustFail(t, "Command sequence error", "sg_raw", "--send=4", "--infile=/dev/zero", nodeOf(t, host, tapeLUN, genericNode), "0a", "0", "0", "0", "4", "0")
+	}
+	step("a restart in the middle of a tape", func(t *testing.T) {
+		mustNotWrite(t)
 		mt(t, tape, "rewind")
 		mt(t, tape, "fsf", "1")
 		compare(t, tape, "second")
@@ -172,10 +186,10 @@ func TestTapeLibrary(t *testing.T) {
 
 	step("a drive that goes and comes back", func(t *testing.T) {
 		lab.Write(t, fmt.Sprintf("/sys/class/scsi_device/%d:0:0:%d/device/delete", l.host, tapeLUN), "1")
-		daemon.WaitLog(t, "disk not ready.*device1")
+		awaitState(t, "device1", admin.DiskMissing)
 		lab.Write(t, fmt.Sprintf("/sys/class/scsi_host/host%d/scan", l.host), fmt.Sprint("0 0 ", tapeLUN))
-		lab.Eventually(t, "the drive to be served again", func() bool { return deviceStatus(t, daemon, "device1").State == admin.DiskOnline })
-		mustFail(t, "Input/output error", "tar", "-C", files, "-cf", tape, "third")
+		awaitState(t, "device1", admin.DiskOnline)
+		mustNotWrite(t)
 		mt(t, tape, "rewind")
 		compare(t, tape, "first")
 	})

@@ -151,6 +151,8 @@ func explainAtStart(now admin.DiskState, cause error) error {
 func (d *Disk) logChange(old, now *view) {
 	entry := d.wanted()
 	switch {
+	case now.state == admin.DiskOnline && old.state != now.state && d.passesThrough():
+		d.log.WithFields(logrus.Fields{"path": entry.Path, "type": entry.Type}).Info("disk online")
 	case now.state == admin.DiskOnline && (old.state != now.state || old.size != now.size):
 		d.log.WithFields(logrus.Fields{
 			"path": entry.Path, "size": config.Size(now.size).String(), "block_size": now.unit.BlockSize, "cache": entry.Cache,
