@@ -1,12 +1,15 @@
 package activity_test
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
+	"reflect"
 	"runtime"
-	"sync"
 	"testing"
 	"time"
 
@@ -89,8 +92,7 @@ func TestStreamMakesNoGarbageForACommand(t *testing.T) {
 		}
 		_ = trace.Stream(ended, io.Discard)
 	})
-	// Under the race detector a sync.Pool, which encoding/json uses, drops a quarter of what it is given.
-	if each := n / activity.RingSize; each > 0.01 && !lossyPools() {
+	if each := n / activity.RingSize; each > 0.01 {
 		t.Errorf("%v allocations for each command", each)
 	}
 }
@@ -124,12 +126,36 @@ func TestFloodsHideNoFence(t *testing.T) {
 	}
 }
 
-// lossyPools reports whether a sync.Pool drops items with no collection.
-func lossyPools() bool {
-	pool := sync.Pool{New: func() any { return new([64]byte) }}
-	return testing.AllocsPerRun(1, func() {
-		for range 1000 {
-			pool.Put(pool.Get())
+func TestStreamHasEachCommandsLineInOrderOfTime(t *testing.T) {
+	var feed activity.Feed
+	taps, trace, random := []*activity.Tap{newTap(&feed), newTap(&feed), newTap(&feed)}, start(t, &feed, activity.Filter{}), rand.New(rand.NewPCG(1, 2))
+	sources, disks := []*activity.Source{{}, {Host: "a\"\n", Initiator: "0x1", Port: 2}}, []*string{nil, new("d\\")}
+	some := func() uint64 { return random.Uint64() * random.Uint64N(2) }
+	commands := make([]activity.Command, 500)
+	for i := range commands {
+		commands[i] = activity.Command{
+			From: sources[random.IntN(2)], Disk: disks[random.IntN(2)], Ended: time.Duration(i), Took: time.Duration(some()), Tag: some(),
+			CDB: [16]byte{0: byte(some()), 15: 0xff}, Sense: activity.Sense(some()), Bytes: uint32(some()), LUN: uint16(some()),
+			Status: activity.Status(some()), Device: activity.Device(some()), Function: activity.Function(some()), Silent: some() == 0,
 		}
-	}) > 10
+		taps[random.IntN(len(taps))].Record(&commands[i])
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	var out bytes.Buffer
+	if err := trace.Stream(ended, &out); err != nil {
+		t.Fatal(err)
+	}
+	decoder := json.NewDecoder(&out)
+	lines := make([]activity.Line, len(commands)+2)
+	for i := range lines {
+		if err := decoder.Decode(&lines[i]); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for i, c := range commands {
+		if want := c.Line(time.Unix(0, lines[1].Time+int64(i))); !reflect.DeepEqual(lines[i+1], want) {
+			t.Fatalf("got  %+v\nwant %+v", lines[i+1], want)
+		}
+	}
 }

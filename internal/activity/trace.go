@@ -2,7 +2,6 @@ package activity
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -28,7 +27,8 @@ type Trace struct {
 	rings  []*ring // under Feed.mu
 
 	looked []*ring
-	batch  []Command
+	// batch has what Take has so far; the other two are room for merging another ring into it.
+	batch, next, spare []Command
 	// epoch is the time at which the lanes' clock read zero.
 	epoch time.Time
 }
@@ -78,67 +78,39 @@ func (t *Trace) Take() (commands []Command, lost uint64) {
 	t.batch = t.batch[:0]
 	for _, r := range t.looked {
 		var n uint64
-		t.batch, n = r.take(t.batch)
+		if len(t.batch) == 0 {
+			t.batch, n = r.take(t.batch)
+		} else {
+			t.next, n = r.take(t.next[:0])
+			t.batch, t.spare = merge(t.spare[:0], t.batch, t.next), t.batch
+		}
 		lost += n
 	}
 	if len(t.looked) > 0 {
 		t.epoch = time.Now().Add(-t.looked[0].clock())
 	}
-	if len(t.looked) > 1 {
-		slices.SortStableFunc(t.batch, func(a, b Command) int { return cmp.Compare(a.Ended, b.Ended) })
-	}
 	return t.batch, lost
 }
 
-// Line is a line of a trace as it leaves the daemon: a command, a loss, the beginning or the end. It has
-// numbers, which the reader puts into words, so that a trace gives the daemon no garbage to collect.
-type Line struct {
-	// Time is in nanoseconds since 1970.
-	Time int64 `json:"time_ns"`
-
-	Host      string        `json:"host,omitempty"`
-	Initiator string        `json:"initiator,omitempty"`
-	Port      uint16        `json:"target_port,omitempty"`
-	Disk      string        `json:"disk,omitempty"`
-	LUN       uint16        `json:"lun,omitempty"`
-	Device    Device        `json:"device_type,omitempty"`
-	Tag       uint64        `json:"tag,omitempty"`
-	CDB       []byte        `json:"cdb,omitempty"`
-	Function  Function      `json:"function,omitempty"`
-	Status    Status        `json:"status,omitempty"`
-	Sense     Sense         `json:"sense,omitempty"`
-	Silent    bool          `json:"silent,omitempty"`
-	Bytes     uint32        `json:"bytes,omitempty"`
-	Took      time.Duration `json:"latency_ns,omitempty"`
-
-	Begun bool   `json:"begun,omitempty"`
-	Lost  uint64 `json:"lost,omitempty"`
-	End   string `json:"end,omitempty"`
-}
-
-// Line returns the command, which ended at that time, as a line. The line's CDB is c's.
-func (c *Command) Line(at time.Time) Line {
-	line := Line{
-		Time: at.UnixNano(), Host: c.From.Host, Initiator: c.From.Initiator, Port: c.From.Port, LUN: c.LUN, Device: c.Device,
-		Tag: c.Tag, Function: c.Function, Status: c.Status, Sense: c.Sense, Silent: c.Silent, Bytes: c.Bytes, Took: c.Took,
+// merge appends two lists by their times, and keeps the order of each.
+func merge(to, a, b []Command) []Command {
+	for len(a) > 0 && len(b) > 0 {
+		if b[0].Ended < a[0].Ended {
+			to, b = append(to, b[0]), b[1:]
+		} else {
+			to, a = append(to, a[0]), a[1:]
+		}
 	}
-	if c.Disk != nil {
-		line.Disk = *c.Disk
-	}
-	if c.Function == 0 {
-		line.CDB = c.CDB[:]
-	}
-	return line
+	return append(append(to, a...), b...)
 }
 
 // Stream writes the trace as lines of JSON, until a write fails or ctx ends. The last line then has ctx's cause.
 func (t *Trace) Stream(ctx context.Context, w io.Writer) error {
 	out := bufio.NewWriterSize(w, 64<<10)
-	encoder, line := json.NewEncoder(out), new(Line)
-	send := func(next Line) {
-		*line = next
-		_ = encoder.Encode(line) // The buffer keeps a write's error for Flush.
-	}
+	// The buffer keeps a write's error for Flush.
+	send := func(line Line) { _ = json.NewEncoder(out).Encode(line) }
+	var e encoder
+	var line []byte
 	ticks := time.NewTicker(lookPause)
 	defer ticks.Stop()
 	send(Line{Time: time.Now().UnixNano(), Begun: true})
@@ -152,8 +124,10 @@ func (t *Trace) Stream(ctx context.Context, w io.Writer) error {
 		}
 		ended := context.Cause(ctx)
 		commands, lost := t.Take()
+		epoch := t.epoch.UnixNano()
 		for i := range commands {
-			send(commands[i].Line(t.epoch.Add(commands[i].Ended)))
+			line = e.append(line[:0], &commands[i], epoch)
+			_, _ = out.Write(line)
 		}
 		if lost > 0 {
 			send(Line{Time: time.Now().UnixNano(), Lost: lost})
