@@ -11,6 +11,7 @@ import (
 	"github.com/srptd/srptd/backing"
 	"github.com/srptd/srptd/internal/activity"
 	"github.com/srptd/srptd/internal/explain"
+	"github.com/srptd/srptd/internal/passthru"
 	"github.com/srptd/srptd/internal/testing/faultstore"
 	"github.com/srptd/srptd/internal/testing/scsitest"
 	"github.com/srptd/srptd/scsi"
@@ -204,4 +205,26 @@ func TestHealthPages(t *testing.T) {
 	r.wantData(r.a, health, "af00 0008 0000 23 04 5d02 ffff")
 	ailment = scsi.NoAilment
 	r.want(r.a, health, "020403")
+}
+
+func TestTapeIsTracedAsATape(t *testing.T) {
+	r := newDriveRig(t, passthru.Tape)
+	events := journal(r.Target)
+	trace, err := r.Server.Activity().Trace(activity.Filter{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.drive.says(fixedSense(0x20, 0, 0), []byte("short"))
+	r.a.Do(tapeRead(4096))
+	r.a.Must(tell("15 10 0000 0c 00", "00001008 0000000000000200"))
+	commands, _ := trace.Take()
+	if c := commands[0]; len(commands) != 2 || c.Device != activity.Tape || c.Sense != activity.WrongLength || c.Bytes != 5 {
+		t.Errorf("the trace has %+v", commands)
+	}
+	if list := r.disk.Failures(); len(list) != 0 {
+		t.Errorf("a short block is a failure: %+v", list)
+	}
+	if got := events(); len(got) != 1 || !strings.HasPrefix(got[0], "mode changed tape by a; action=MODE SELECT") {
+		t.Errorf("the events are %q", got)
+	}
 }

@@ -24,19 +24,12 @@ func sourceOf(n reserve.Nexus, host string) *activity.Source {
 	return &activity.Source{Host: host, Initiator: initiator, Port: n.Port}
 }
 
-// deviceType says what the operation codes sent to the disk mean.
-func (d *Disk) deviceType() activity.Device {
-	state := d.state.Load()
-	if d.device != nil {
-		if device := state.device(); device != nil {
-			return activity.Device(device.Description().Type)
-		}
-		return activity.Unknown
+// passedType returns the type of a device that is passed through.
+func (s *diskState) passedType() activity.Device {
+	if device := s.device(); device != nil {
+		return activity.Device(device.Description().Type)
 	}
-	if state.Drive == Optical {
-		return activity.Optical
-	}
-	return activity.Disk
+	return activity.Unknown
 }
 
 // describe fills in a zero record with the task as it is at that time.
@@ -46,7 +39,13 @@ func (t *Task) describe(c *activity.Command, now time.Duration) {
 	c.Tag, c.LUN, c.CDB = uint64(t.Tag), uint16(t.LUN), t.CDB
 	c.Status, c.Silent = activity.Status(result.Status), result.Silent
 	if t.unit != nil {
-		c.Disk, c.Device = &t.unit.disk.name, t.unit.disk.deviceType()
+		d := t.unit.disk
+		c.Disk = &d.name
+		if state := d.state.Load(); d.device != nil {
+			c.Device = state.passedType()
+		} else if state.Drive == Optical {
+			c.Device = activity.Optical
+		}
 	}
 	if len(result.Sense) != 0 {
 		c.Sense = activity.SenseOf(result.Sense)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/srptd/srptd/internal/activity"
@@ -146,15 +145,30 @@ func TestStalledReaderDelaysNeitherHostsNorAStop(t *testing.T) {
 	r.equal("the trace's end", <-end, "srptd is stopping")
 }
 
+// health returns the informational exception of LUN 0.
+func (h host) health() string {
+	h.attentions(0)
+	outcome, page := h.ask(scsitest.Request{CDB: scsitest.Hex("4d 00 6f00 00 0000 000c 00"), In: 12})
+	if outcome != "good" {
+		return outcome
+	}
+	return fmt.Sprintf("%x", page[8:10])
+}
+
+func TestHealthTellsOfAFailedFlushUntilReopen(t *testing.T) {
+	r, h := cachedWrite(t)
+	r.equal("a flush", h.flush(), writeError)
+	r.equal("the health", h.health(), "5d01")
+	r.must(r.act(admin.Reopen, "a"))
+	r.equal("the health after the reopen", h.health(), "0000")
+	r.must(r.act(admin.TakeOffline, "a"))
+	r.equal("the health of a disk that is offline", h.health(), "2/0403")
+}
+
 func TestStatusShowsFailedCommandsAndHealthAVanishedStore(t *testing.T) {
 	r := newRig(t, oneDisk).start()
 	h := r.login(11)
-	health := func() string {
-		h.attentions(0)
-		_, page := h.ask(scsitest.Request{CDB: scsitest.Hex("4d 00 6f00 00 0000 000c 00"), In: 12})
-		return fmt.Sprintf("%x", page)
-	}
-	r.equal("the health page", health(), "af000008000023040000ffff")
+	r.equal("the health", h.health(), "0000")
 	h.ask(scsitest.Sector.Read(1<<20, 1))
 	status := r.status()
 	if failed := status.Disks[0].FailedCommands; len(failed) != 1 || failed[0].Host != "h1" || failed[0].SenseCode != "05/21/00" {
@@ -163,7 +177,7 @@ func TestStatusShowsFailedCommandsAndHealthAVanishedStore(t *testing.T) {
 	r.mentions(status.Text(), "lba=1048576 blocks=1", "ILLEGAL REQUEST: logical block address out of range (05/21/00)")
 
 	r.must(os.Truncate(r.path("a.img"), 0))
-	r.await("the health page to tell of it", func() bool { return strings.HasSuffix(health(), "5d02ffff") })
+	r.await("the health page to tell of it", func() bool { return h.health() == "5d02" })
 }
 
 func TestBothMachinesOfAPairLogAFence(t *testing.T) {

@@ -5,6 +5,7 @@ package ceph
 import (
 	"bytes"
 	"regexp"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -120,9 +121,10 @@ func TestHostFencedThroughOneGatewayCannotWriteThroughTheOther(t *testing.T) {
 			if !bytes.Equal(survivor.expect(good, sector.Read(0, heldBlocks+1)), atFence) {
 				t.Error("a write of the fenced host landed after PREEMPT AND ABORT was answered")
 			}
-			for _, g := range []*gateway{a, b} {
-				eventually(t, "each gateway to log who fenced whom", func() bool { return fenceLine.MatchString(g.log()) })
-			}
+			eventually(t, "the gateway to log who fenced whom", func() bool { return fenceLine.MatchString(a.log()) })
+			eventually(t, "the other to log that or, if it was off the image, what is left", func() bool {
+				return fenceLine.MatchString(b.log()) || c.stop && strings.Contains(b.log(), `msg="reservations loaded" disk=shared keys=0x2 `)
+			})
 		})
 	}
 }
