@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -19,7 +20,7 @@ func deviceStatus(t *testing.T, daemon *lab.Srptd, name string) admin.Disk {
 	t.Helper()
 	out, _ := lab.Try(t, "srptd", "status", "--json", "--socket", daemon.Socket)
 	var status admin.Status
-	lab.Must(t, json.NewDecoder(bytes.NewReader([]byte(out))).Decode(&status))
+	lab.Must(t, json.NewDecoder(strings.NewReader(out)).Decode(&status))
 	for _, disk := range status.Disks {
 		if disk.Name == name {
 			return disk
@@ -157,20 +158,44 @@ func TestTapeLibrary(t *testing.T) {
 		compare(t, tapeOfB, "first")
 	})
 
+	hang := func(t *testing.T) *lab.Process {
+		l.tgtd.Signal(t, syscall.SIGSTOP)
+		command := lab.Start(t, nil, "sg_turs", nodeOf(t, b.Host, tapeLUN, genericNode))
+		lab.Eventually(t, "the command to hang", func() bool { return deviceStatus(t, daemon, "device1").Passthrough.Command != "" })
+		return command
+	}
+	step("a signal sends no command twice", func(t *testing.T) {
+		sent := func() (count int) {
+			_, err := fmt.Sscan(lab.Read(t, fmt.Sprintf("/sys/class/scsi_device/%d:0:0:%d/device/iorequest_cnt", l.host, tapeLUN)), &count)
+			lab.Must(t, err)
+			return count
+		}
+		before, command := sent(), hang(t)
+		daemon.Signal(t, syscall.SIGSTOP)
+		lab.Eventually(t, "srptd to stop", func() bool { return strings.Contains(lab.Read(t, fmt.Sprintf("/proc/%d/stat", daemon.PID())), ") T ") })
+		daemon.Signal(t, syscall.SIGCONT)
+		l.tgtd.Signal(t, syscall.SIGCONT)
+		if status, count := command.Wait(t), sent()-before; status != 0 || count != 1 {
+			t.Errorf("sg_turs ended with status %d, and the drive got %d commands", status, count)
+		}
+	})
+
 	step("a hung drive", func(t *testing.T) {
 		lab.Run(t, "srptd", "disk", "offline", "device3", "--socket", daemon.Socket) // The kernel talks to it when it is closed.
-		l.tgtd.Signal(t, syscall.SIGSTOP)
-		lab.Start(t, nil, "sg_turs", nodeOf(t, b.Host, tapeLUN, genericNode))
-		lab.Eventually(t, "the command to hang", func() bool { return deviceStatus(t, daemon, "device1").Passthrough.Command != "" })
+		hang(t)
 		lab.Must(t, b.Disk(t, 0).WriteAt(make([]byte, 4096), 0))
 		daemon.Stop(t)
 		b.Logout(t)
 		l.tgtd.Signal(t, syscall.SIGCONT)
 	})
 
+	// The pipeline lasts as long as any process has its output, and so outlasts an upgrade.
+	daemon.Wrapper = append(daemon.Wrapper, "sh", "-c", `"$@" | cat`, "sh")
 	daemon.Start(t)
+	t.Cleanup(func() { daemon.Kill(t) })
 	awaitState(t, "device1", admin.DiskOnline)
-	host := daemon.Login(t).Host
+	session := daemon.Login(t)
+	host := session.Host
 	tape = nodeOf(t, host, tapeLUN, tapeNode)
 	// Some kernels refuse by themselves, so the second write goes round the tape driver.
 	mustNotWrite := func(t *testing.T) {
@@ -190,6 +215,16 @@ func TestTapeLibrary(t *testing.T) {
 		lab.Write(t, fmt.Sprintf("/sys/class/scsi_host/host%d/scan", l.host), fmt.Sprint("0 0 ", tapeLUN))
 		awaitState(t, "device1", admin.DiskOnline)
 		mustNotWrite(t)
+		mt(t, tape, "rewind")
+		compare(t, tape, "first")
+	})
+
+	step("an upgrade with the tape rewound", func(t *testing.T) {
+		mt(t, tape, "rewind")
+		lab.Contains(t, lab.Run(t, "srptd", "upgrade", "--socket", daemon.Socket), "has taken over")
+		awaitState(t, "device1", admin.DiskOnline)
+		session.Logout(t)
+		tape := nodeOf(t, daemon.Login(t).Host, tapeLUN, tapeNode)
 		mt(t, tape, "rewind")
 		compare(t, tape, "first")
 	})
