@@ -47,10 +47,9 @@ func TestLogTraceAndSmartctlShowWhatHostsDid(t *testing.T) {
 	secret := []byte(strings.Repeat("private.", lab.MiB/8))
 	lab.Must(t, victim.WriteAt(secret, 0))
 	report := lab.Run(t, "smartctl", "-x", survivor.Generic)
-	t.Log(report)
 	lab.Contains(t, report, "SMART Health Status: OK", "Current Drive Temperature:     <not available>", "Drive Trip Temperature:        <not available>")
 	if !regexp.MustCompile(`(?m)^write: .* 0\.001 +0$`).MatchString(report) {
-		t.Error("smartctl does not show the mebibyte that was written")
+		t.Errorf("smartctl does not show the mebibyte that was written:\n%s", report)
 	}
 
 	persist(t, victim, "--out --register --param-sark=b")
@@ -77,7 +76,6 @@ func TestLogTraceAndSmartctlShowWhatHostsDid(t *testing.T) {
 	if trace.Wait(t) != 1 || failures.Wait(t) != 1 {
 		t.Error("a trace that the daemon ended has not exited with status 1")
 	}
-	t.Log(trace.Stdout(), failures.Stdout(), daemon.Stderr())
 	lab.Contains(t, trace.Stderr(), "the trace has ended")
 	lab.Contains(t, trace.Stdout(), "WRITE(10) lba=0", "LOG SENSE page=0x2f", "PREEMPT AND ABORT type=0x05", "RESERVATION CONFLICT", "LOGICAL UNIT RESET")
 	lab.Contains(t, failures.Stdout(), `"status":"RESERVATION CONFLICT"`, `"command":"LOGICAL UNIT RESET"`)

@@ -9,11 +9,11 @@ import (
 func (d *Disk) ailment() scsi.Ailment {
 	now, found := d.view.Load().state, d.findings.Load()
 	switch {
+	case d.flush.failed.Load(): // It comes first, since it outlasts the store's return.
+		return scsi.FlushFailed
 	case now == admin.DiskMissing, now == admin.DiskFailed, now == admin.DiskShrunk, now == admin.DiskDifferent,
 		found.where.Deleted, found.damage != nil:
 		return scsi.StoreLost
-	case d.flush.failed.Load():
-		return scsi.FlushFailed
 	}
 	return scsi.NoAilment
 }
