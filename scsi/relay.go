@@ -194,9 +194,7 @@ func sendToDevice(t *Task) {
 	if newMover {
 		d.tellOthers(c.from, attentionReset)
 	}
-	if !slices.Contains(t.session.devices, c.from) {
-		t.session.devices = append(t.session.devices, c.from)
-	}
+	t.session.noteDevice(c.from)
 	size := max(t.InLength, t.OutLength)
 	if len(d.device.buffer) < size {
 		d.device.buffer = make([]byte, costOf(size))
@@ -207,6 +205,21 @@ func sendToDevice(t *Task) {
 	c.waiting.Store(true)
 	t.wait(phaseDevice, answerCall)
 	go c.perform()
+}
+
+// usedDevice is a list of the pass-through disks to whose devices a session has sent commands.
+type usedDevice struct {
+	at   *attachment
+	next *usedDevice
+}
+
+func (s *Session) noteDevice(at *attachment) {
+	for used := s.devices; used != nil; used = used.next {
+		if used.at == at {
+			return
+		}
+	}
+	s.devices = &usedDevice{at, s.devices}
 }
 
 // perform has the device do the command, on a goroutine of its own.

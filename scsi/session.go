@@ -8,7 +8,7 @@ type Session struct {
 	nexus   *Nexus
 	flow    *flow // of its last task, which is likely that of its next
 	closed  bool
-	devices []*attachment // the pass-through disks to whose devices it has sent commands
+	devices *usedDevice // not a slice, since a Session is comparable
 }
 
 // Open starts a session.
@@ -80,8 +80,8 @@ func (s *Session) Close() {
 		}
 		t.abort(abortSilently)
 	}
-	for _, at := range s.devices {
-		at.disk.device.forget(at)
+	for used := s.devices; used != nil; used = used.next {
+		used.at.disk.device.forget(used.at)
 	}
 }
 
