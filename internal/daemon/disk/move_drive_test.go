@@ -18,7 +18,7 @@ func TestRemovableDiskMovesWithItsMediumOut(t *testing.T) {
 	r.entry.Removable = true
 	r.start(r.path("state"))
 	r.must(r.disk.Act(admin.DiskRequest{Action: admin.Eject}))
-	r.failsWith(r.disk.CheckMove("rbd:pool/image"), "share no tray")
+	r.failsWith(r.disk.CheckMove(disk.MoveRequest{Path: "rbd:pool/image"}), "share no tray")
 	r.must(r.move(disk.MoveRequest{Path: r.path("b")}))
 	if got := r.conn.Do(scsitest.TestUnitReady()).Code(); got != 0x023a00 {
 		t.Errorf("after the move the disk answers %v", got)
