@@ -92,17 +92,21 @@ func (s *diskState) noMedium() sense.Code {
 // announceMediumLocked comes before next is published, so that no command reaches a new medium while its host is untold.
 func (d *Disk) announceMediumLocked(old, next *diskState) {
 	arrives := next.loaded() && old.unloaded != 0
-	if next.Drive == Optical {
-		arrives = next.loaded() && (!old.loaded() || next.origin != old.origin || next.blocks != old.blocks)
+	optical := next.Drive == Optical
+	replaced := optical && (next.firstStore() != old.firstStore() || next.blocks != old.blocks)
+	if optical {
+		arrives = next.loaded() && (!old.loaded() || replaced)
 	}
 	for _, at := range d.attached {
 		switch {
 		case arrives:
-			at.mediaEvent = mmc.NewMedia
+			at.mediaEvent, at.otherDisc = mmc.NewMedia, false
 			at.pending.raise(attentionBecameReady)
 		case old.loaded() && next.unloaded != 0:
-			at.mediaEvent = mmc.MediaRemoval
-			at.pending.clear(attentionBecameReady)
+			untold := at.pending.take(1<<attentionBecameReady) != sense.None
+			at.mediaEvent, at.otherDisc = mmc.MediaRemoval, replaced || optical && untold
+		case replaced:
+			at.otherDisc = true
 		}
 	}
 }

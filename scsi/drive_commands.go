@@ -83,8 +83,12 @@ func (t *Task) commitTray(open bool) {
 	saved := func(err error) {
 		failure = err
 		if err == nil {
-			old, now := at.disk.update(func(s *diskState) { s.setTray(Tray{Open: open, Empty: s.tray.Empty}) })
-			if now.loaded() && !old.loaded() {
+			var otherDisc bool
+			old, now := at.disk.update(func(s *diskState) {
+				otherDisc = at.otherDisc
+				s.setTray(Tray{Open: open, Empty: s.tray.Empty})
+			})
+			if now.loaded() && !old.loaded() && !otherDisc {
 				at.pending.clear(attentionBecameReady) // This host knows, and the medium is the one that it had.
 			}
 		}

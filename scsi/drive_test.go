@@ -124,10 +124,39 @@ func TestHostEjectsAndLoads(t *testing.T) {
 	}
 }
 
+func TestOwnLoadHidesNoOtherDisc(t *testing.T) {
+	for name, change := range map[string]func(r *rig, swap func()){
+		"before the eject": func(r *rig, swap func()) {
+			swap()
+			r.b.Attentions(0)
+			r.b.Must(eject)
+		},
+		"in the open tray": func(r *rig, swap func()) {
+			r.a.Must(eject)
+			swap()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, asOptical)
+			change(r, func() { r.reconfigure(func(c *scsi.DiskConfig) { c.Store = backing.NewNull(c.Store.Info().Size) }) })
+			r.a.Must(load)
+			r.wantAttentions(r.a, mediumChanged)
+			r.a.Must(eject)
+			r.a.Must(load)
+			r.wantAttentions(r.a)
+		})
+	}
+}
+
 func TestLockIsEachNexusOwn(t *testing.T) {
 	for name, end := range map[string]func(*rig, *scsitest.Host, *scsitest.Conn){
 		"allow":      func(_ *rig, _ *scsitest.Host, c *scsitest.Conn) { c.Must(unlock) },
 		"nexus loss": func(_ *rig, h *scsitest.Host, _ *scsitest.Conn) { h.Nexus.Lost() },
+		"a fence": func(r *rig, _ *scsitest.Host, c *scsitest.Conn) {
+			c.Must(register(2))
+			r.a.Must(register(1))
+			r.a.Must(scsitest.ReserveOut(scsitest.PreemptAndAbort, scsitest.WriteExclusive, 1, 2))
+		},
 		"reset": func(r *rig, _ *scsitest.Host, _ *scsitest.Conn) {
 			r.b.Manage(scsi.LogicalUnitReset, 0, 0).Await()
 			r.a.Attentions(0)

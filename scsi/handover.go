@@ -38,6 +38,8 @@ type diskRecord struct {
 	WarnedOfSpace   bool         `json:"warned_of_space,omitempty"`
 	Prevents        bool         `json:"prevents_removal,omitempty"`
 	MediaEvent      mmc.Event    `json:"media_event,omitempty"`
+	OtherDisc       bool         `json:"other_disc,omitempty"`
+	Strayed         bool         `json:"lost_place_on_tape,omitempty"`
 
 	Ready     bool   `json:"ready"`
 	Blocks    uint64 `json:"blocks"`
@@ -86,7 +88,7 @@ func (at *attachment) record() diskRecord {
 		Ready: state.described(), Blocks: state.lastStore.capacity.blocks, ReadOnly: state.ReadOnly, Writeback: state.Writeback,
 		Traits:     fmt.Sprint(state.lastStore.traits, state.lastStore.capacity.physicalShift),
 		ReadErrors: d.readErrors.Load(), WriteErrors: d.writeErrors.Load(), WarnedOfSpace: at.warnedOfSpace.Load(),
-		Prevents: at.prevents.Load(), MediaEvent: at.mediaEvent,
+		Prevents: at.prevents.Load(), MediaEvent: at.mediaEvent, OtherDisc: at.otherDisc, Strayed: d.device.losesPlace(at),
 	}
 }
 
@@ -137,10 +139,13 @@ func (at *attachment) restore(was diskRecord) {
 	d.writeErrors.Store(was.WriteErrors)
 	at.warnedOfSpace.Store(was.WarnedOfSpace)
 	at.prevents.Store(was.Prevents)
-	at.mediaEvent = was.MediaEvent
+	at.mediaEvent, at.otherDisc = was.MediaEvent, was.OtherDisc
 	at.tellOfSpace()
 	if d.device != nil { // The device is opened anew, and nothing is known of a tape's position.
 		at.pending.raise(attentionPowerOn)
+		if was.Strayed {
+			d.device.restoreStray(at)
+		}
 		return
 	}
 

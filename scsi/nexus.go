@@ -53,6 +53,8 @@ type attachment struct {
 	warnedOfSpace   atomic.Bool   // it has had its attention since the space turned low; see space.go
 	prevents        atomic.Bool   // it has locked the medium in; see drive.go
 	mediaEvent      mmc.Event     // that it has yet to ask for; under disk.mu
+	otherDisc       bool          // the disc that is out is not the last of which it was told; under disk.mu
+	strayUntil      uint64        // it has no place on a tape before that many unloads; under sharedDevice.mu
 }
 
 // reset forgets what the nexus has set on the disk, and tells it why.

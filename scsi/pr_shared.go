@@ -205,5 +205,8 @@ func (d *Disk) announce(effects reserve.Effects, old, now reserve.Modes) {
 		if slices.Contains(effects.Preempted, id) {
 			at.pending.raise(attentionPreempted)
 		}
+		if slices.Contains(effects.Aborted, id) { // A fenced host could never unlock the medium (SPC-4 5.13.11.5).
+			at.prevents.Store(false)
+		}
 	}
 }

@@ -257,8 +257,7 @@ func (c *call) askPosition() bool {
 		return false
 	}
 	known := reply.Status == passthru.Good && relay.AtBeginning(ask.Data[:reply.Moved])
-	c.from.disk.device.learn(c, known)
-	if !known && c.needsPosition() {
+	if !c.from.disk.device.learn(c, known) {
 		c.refusal = sense.SequenceError
 	}
 	return c.refusal == sense.None

@@ -26,6 +26,8 @@ type sharedDevice struct {
 	// holder has the tape to itself, and mover is the last that had. Either may be nil.
 	holder, mover *attachment
 	position      position
+	// unloads counts the tapes that hosts have unloaded; see attachment.strayUntil.
+	unloads uint64
 }
 
 // position says whether a host can know where the tape is. Reads and writes are refused unless it
@@ -121,7 +123,7 @@ func (sd *sharedDevice) disturb() bool {
 	if sd.position != positionOfMover {
 		return false
 	}
-	sd.position = positionLost
+	sd.loseFor(sd.mover)
 	return true
 }
 
@@ -155,7 +157,7 @@ func (sd *sharedDevice) leave(c *call, aborted bool) {
 func (sd *sharedDevice) lose(c *call) {
 	sd.disturb()
 	if c.onTape() && c.rule.Effect != relay.Observes {
-		sd.position = positionLost
+		sd.loseFor(c.from)
 	}
 	c.from.pending.raise(attentionReset)
 }
@@ -172,7 +174,11 @@ func (sd *sharedDevice) begin(c *call) (refusal sense.Code, newMover bool) {
 	}
 	if effect := c.rule.Effect; c.onTape() && effect != relay.Observes {
 		newMover = sd.mover != c.from
-		if c.needsPosition() && (sd.position == positionLost || sd.position == positionOfMover && newMover) {
+		unknown := sd.position == positionLost || sd.position == positionOfMover && newMover
+		if unknown && (c.needsPosition() || effect == relay.Spaces) {
+			sd.stray(c.from)
+		}
+		if c.needsPosition() && sd.strayed(c.from) {
 			return sense.SequenceError, false
 		}
 		if newMover {
@@ -196,6 +202,7 @@ func (sd *sharedDevice) meet(device passthru.Device) {
 	sd.device = device
 	sd.disturb()
 	switch {
+	case sd.position == positionLost: // A drive that has been switched on may be empty only until it has reloaded its tape.
 	case device.Description().Empty:
 		sd.position = positionBeginning
 	case sd.position == positionBeginning:
@@ -203,14 +210,16 @@ func (sd *sharedDevice) meet(device passthru.Device) {
 	}
 }
 
-// learn takes the drive's word on a position that was unasked, before c moves the tape.
-func (sd *sharedDevice) learn(c *call, atBeginning bool) {
+// learn takes the drive's word on a position that was unasked, before c moves the tape. It reports whether c may be sent.
+func (sd *sharedDevice) learn(c *call, atBeginning bool) bool {
 	sd.mu.Lock()
 	defer sd.mu.Unlock()
-	sd.position = positionLost
 	if atBeginning && !c.abandoned {
 		sd.position = positionOfMover
+		return true
 	}
+	sd.loseFor(c.from)
+	return !c.abandoned && !c.needsPosition()
 }
 
 // end notes the outcome of the running command, in which the device has said that.
@@ -225,13 +234,20 @@ func (sd *sharedDevice) end(c *call, said passthru.Sense) (abandoned bool) {
 	case !c.onTape():
 	case said.Reset():
 		sd.disturb()
+	case said.Deferred && c.from != sd.mover: // The drive tells only once that a buffered write has failed.
+		if sd.disturb() {
+			sd.mover.pending.raise(attentionReset)
+		}
 	// A drive that was reset reloads its tape, and so looks as if it had been given another.
 	case (said.NewMedium() || said.NoMedium()) && sd.position != positionLost:
 		sd.position = positionBeginning
 	case done && effect == relay.Locates:
-		sd.position = positionOfMover
-	case done && (effect == relay.Rewinds || effect == relay.Unloads):
+		sd.position, c.from.strayUntil = positionOfMover, 0
+	case done && effect == relay.Rewinds:
+		sd.position, c.from.strayUntil = positionBeginning, 0
+	case done && effect == relay.Unloads:
 		sd.position = positionBeginning
+		sd.unloads++
 	}
 	if said.NoMedium() || done && c.rule.Effect == relay.Unloads {
 		sd.holder = nil
