@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +15,7 @@ import (
 )
 
 func newImportCommand() *cobra.Command {
-	var guid, output string
+	var guid, port, output string
 	opts := importer.Options{Sys: os.DirFS("/sys"), Dev: os.DirFS("/dev")}
 	cmd := &cobra.Command{
 		Use:   "import FILE",
@@ -28,13 +29,20 @@ since neither file records the target's GUID or port.`,
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "", "write to this new `FILE`, and not to standard output")
 	cmd.Flags().StringVar(&guid, "guid", "", "the ioc_guid that hosts log in with, as `HEX16` (default the loaded target's)")
-	cmd.Flags().Uint16Var(&opts.Port, "port", 0, "the old target's rdma_cm_port, as a `NUMBER` (default the loaded target's)")
+	cmd.Flags().StringVar(&port, "port", "", "the old target's rdma_cm_port, as a `NUMBER` (default the loaded target's)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if guid != "" {
 			opts.GUID, err = config.ParseGUID(guid)
 			if err != nil {
 				return badInput(fmt.Errorf("--guid: %w", err))
 			}
+		}
+		if port != "" {
+			number, err := strconv.ParseUint(port, 0, 16)
+			if err != nil {
+				return badInput(fmt.Errorf("--port: %q is not a port number, which is at most 65535", port))
+			}
+			opts.Port = uint16(number)
 		}
 		opts.Stat = os.Stat
 		result, err := importFile(args[0], cmd.InOrStdin(), opts)

@@ -145,3 +145,8 @@ func FuzzDevices(f *testing.F) {
 		}
 	})
 }
+
+func TestSCSTSizeAndMissingStoreAreNoted(t *testing.T) {
+	r, _ := convert(t, "HANDLER vdisk_fileio { DEVICE a { filename /away\nsize_mb 64 } }", libraryMachine())
+	wantNotes(t, r.NotCarried, `size_mb, "64MiB"`, `"/away", cannot be seen`)
+}

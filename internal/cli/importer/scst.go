@@ -157,8 +157,24 @@ func (p *plan) addSCSTDisk(handler string, dev *stanza, setupID uint64) {
 	if dev.value("thin_provisioned") != "" {
 		d.thin = boolText(dev.on("thin_provisioned"))
 	}
+	if handler != "vdisk_nullio" {
+		p.checkSCSTStore(d, scstSize(dev))
+	}
 	setSCSTIdentity(&d, dev, setupID)
 	p.addDisk(d)
+}
+
+// checkSCSTStore notes a size that the device was given, and a store that is not there.
+func (p *plan) checkSCSTStore(d oldDisk, size string) {
+	if size != "" {
+		p.notef("disk %q loses its size or size_mb, %q: srptd serves the whole store, so check that it is as long", d.name, size)
+	}
+	if d.path == "" || p.opts.Stat == nil {
+		return
+	}
+	if _, err := p.opts.Stat(d.path); err != nil {
+		p.notef("the store of disk %q, %q, cannot be seen from here; check the path", d.name, d.path)
+	}
 }
 
 func scstSize(dev *stanza) string {
