@@ -1,6 +1,10 @@
 package config
 
-import "cmp"
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
 
 // DiskType says what kind of device hosts see.
 type DiskType string
@@ -16,6 +20,9 @@ const (
 func (t DiskType) String() string { return cmp.Or(string(t), "disk") }
 
 func parseDiskType(text string) (DiskType, error) {
+	if slices.Contains([]string{"iso", "cd", "dvd", "dvdrom"}, without(fold(text), "-_ ")) {
+		return TypeDisk, fmt.Errorf("%q is not a type of disk; did you mean %q?", text, TypeCDROM)
+	}
 	t, err := choice("disk", TypeCDROM, TypePassthrough)(text)
 	if t == "disk" {
 		return TypeDisk, nil

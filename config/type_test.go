@@ -10,6 +10,7 @@ func TestDiskTypes(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"[[disk]]\nname='d'\ntype='disk'":                    `f:1|"path" is missing`,
+		plainDisk + "type='iso'":                             `f:4|did you mean "cdrom"`,
 		plainDisk + "type='tape'":                            "f:4|not one of disk, cdrom, passthrough",
 		plainDisk + "type='cdrom'\ncache='writeback'":        "f:5|cache has no meaning",
 		drive + "name='d'\npath='ram:1MiB'":                  "f:4|starts with /",

@@ -12,7 +12,7 @@ import (
 )
 
 // A disk only asks whether its provider is a Watcher, so one that ceased to be would go unnoticed.
-var _, _ disk.Watcher = (*local.Path)(nil), (*ceph.Provider)(nil)
+var _, _, _ disk.Watcher = (*local.Path)(nil), (*local.Disc)(nil), (*ceph.Provider)(nil)
 
 // newProvider is the one place that knows the kinds of storage.
 func (d *Daemon) newProvider(entry config.Disk) disk.Provider {

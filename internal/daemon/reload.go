@@ -53,7 +53,11 @@ func (d *Daemon) reload(request admin.ReloadRequest) (report admin.Report, err e
 
 	// Check.
 	if keys := changes.RestartKeys(); len(keys) > 0 {
-		return report, admin.Reject("nothing was applied: changing %s needs a restart; for keys such as pollers and memory_limit, `srptd upgrade` does as well", strings.Join(keys, ", "))
+		advice := "; for keys such as pollers and memory_limit, `srptd upgrade` does as well"
+		if slices.ContainsFunc(keys, func(key string) bool { return strings.HasPrefix(key, "disk.") }) {
+			advice = "" // An upgrade refuses these too.
+		}
+		return report, admin.Reject("nothing was applied: changing %s needs a restart%s", strings.Join(keys, ", "), advice)
 	}
 	if d.requireActive() != nil {
 		rest, err := d.reloadStandby(cfg, request)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/srptd/srptd/config"
@@ -18,6 +19,7 @@ const traceFarewell = 250 * time.Millisecond
 // Trace implements admin.Tracer.
 func (d *Daemon) Trace(ctx context.Context, filter activity.Filter, out io.Writer) error {
 	cfg := d.inEffect().cfg
+	filter.Host, filter.Disk = strings.ToLower(filter.Host), strings.ToLower(filter.Disk)
 	if filter.Host != "" && !slices.ContainsFunc(cfg.Hosts, func(h config.Host) bool { return h.Name == filter.Host }) {
 		return admin.Reject("there is no host %.64q; `srptd status` lists them", filter.Host)
 	}

@@ -68,6 +68,8 @@ func (d *Disk) checkup() error {
 	}
 	served := d.view.Load()
 	switch {
+	case d.optical() && errors.Is(err, backing.ErrTruncated):
+		err = d.explain(admin.DiskShrunk, errors.New("its image was cut short"))
 	case err != nil:
 	case info.Size < served.size:
 		err = d.explain(admin.DiskShrunk, fmt.Errorf("%w from %d to %d bytes", state.ErrShrunk, served.size, info.Size))

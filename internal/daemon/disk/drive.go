@@ -2,6 +2,7 @@ package disk
 
 import (
 	"cmp"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -56,7 +57,7 @@ func blockSizeOf(entry config.Disk, record state.Disk) int {
 func (d *Disk) mediumUnder(entry config.Disk) state.Medium {
 	var fresh state.Medium
 	if entry.Type == config.TypeCDROM {
-		fresh = state.Medium{Configured: entry.Path, ISO: entry.Path, Empty: entry.Path == ""}
+		fresh = state.Medium{CDROM: true, Configured: entry.Path, ISO: entry.Path, Empty: entry.Path == ""}
 	}
 	if m := d.drive.medium.Load(); m != nil && m.Configured == fresh.Configured {
 		return *m
@@ -86,19 +87,46 @@ func (d *Disk) readMedium(entry config.Disk) error {
 }
 
 // loadMedium reads the record once. It replaces one that the entry has outdated, which
-// would otherwise count again if the old path came back.
+// would otherwise count again if the old path came back. A CD-ROM drive always gets one, for checkType.
 func (d *Disk) loadMedium() error {
 	d.drive.mu.Lock()
 	defer d.drive.mu.Unlock()
 	entry := *d.entry.Load()
+	if err := d.checkType(entry); err != nil {
+		return err
+	}
 	if !d.drive.read {
 		if err := d.readMedium(entry); err != nil {
 			return err
 		}
 		d.drive.read, d.drive.dir = true, d.env.Dir
 	}
-	if saved, now := d.drive.medium.Load(), d.mediumUnder(entry); saved != nil && *saved != now {
+	if saved, now := d.drive.medium.Load(), d.mediumUnder(entry); saved != nil && *saved != now || saved == nil && now.CDROM {
 		return d.saveMediumLocked(now)
+	}
+	return nil
+}
+
+var (
+	errWasDrive = errors.New(`hosts know it as a CD-ROM drive, and would be able to write to its image; put type = "cdrom" back and restart, or give it another name`)
+	errWasDisk  = errors.New(`it has been served from a real store, so it cannot have type = "cdrom"; take that out, or give it another name, and restart`)
+)
+
+// checkType keeps a drive from becoming a disk under the same identity, and the reverse.
+func (d *Disk) checkType(entry config.Disk) error {
+	optical := entry.Type == config.TypeCDROM
+	if optical && d.record.HasStore {
+		return errWasDisk
+	}
+	if optical || d.record.HasStore || d.drive.read {
+		return nil
+	}
+	m, _, err := d.env.Dir.Medium(d.key)
+	if _, damaged := errors.AsType[*state.FileError](err); damaged {
+		return err
+	}
+	if m.CDROM {
+		return errWasDrive
 	}
 	return nil
 }
@@ -161,8 +189,9 @@ func DescribeDrive(unit *scsi.Disk, kind scsi.Drive, status *admin.Disk) {
 	}
 	tray, lockedBy := unit.Tray()
 	status.Drive = &admin.Drive{Type: string(kind), Medium: admin.MediumLoaded, LockedBy: append([]string{}, lockedBy...)}
+	unreadable := status.State.Retried() && status.State != admin.DiskOpening
 	switch {
-	case tray.Empty && kind == scsi.Optical:
+	case (tray.Empty || unreadable) && kind == scsi.Optical:
 		status.Drive.Medium, status.Size = admin.MediumNone, 0
 	case tray.Empty:
 		status.Drive.Medium = admin.MediumNone

@@ -32,6 +32,9 @@ func (d *Disk) insert(path string, force bool) error {
 		if own := d.wanted().Path; path != "" && filepath.Clean(path) != filepath.Clean(own) {
 			return admin.Reject("a removable disk has one medium, %q, since hosts know its data by the disk's identity; leave the path out", own)
 		}
+		if err := d.checkOwnMedium(); err != nil {
+			return err
+		}
 		return d.changeMedium(state.Medium{}, force)
 	}
 	path = cmp.Or(path, d.mediumUnder(entry).ISO, entry.Path)
@@ -41,11 +44,32 @@ func (d *Disk) insert(path string, force bool) error {
 	return d.changeMedium(state.Medium{ISO: path}, force)
 }
 
+// checkOwnMedium says why a removable disk would not serve what is at its path.
+func (d *Disk) checkOwnMedium() error {
+	if d.state != admin.DiskOnline {
+		if err := d.reconcile(operatorWait); err != nil {
+			return admin.Reject("nothing was inserted: %w", err)
+		}
+	}
+	d.watchAndSave()
+	if where := d.findings.Load().where; where.Displaced {
+		return admin.Reject("nothing was inserted: %s; or, to give up that data for a new file at the path, run `srptd disk adopt %s --new-identity --force`; then insert again",
+			where.Problem, d.name)
+	}
+	return nil
+}
+
 func (d *Disk) readyDrive() error {
+	if d.passesThrough() {
+		return admin.Reject("it is a real device, whose medium its host changes; there, run `mt offline` for a tape, `mtx` for a changer or `eject` for a disc")
+	}
 	if DriveOf(*d.entry.Load()) == scsi.Fixed {
 		return admin.Reject(`it has no medium to change; that needs type = "cdrom" or removable = true`)
 	}
-	return d.loadMedium()
+	if err := d.loadMedium(); err != nil {
+		return &admin.RejectedError{Err: err}
+	}
+	return nil
 }
 
 // tryImage finds what is wrong with an image while hosts still have the old one.
@@ -102,8 +126,14 @@ func (d *Disk) changeMedium(next state.Medium, force bool) error {
 func (d *Disk) recordMedium(next state.Medium) error {
 	d.drive.mu.Lock()
 	defer d.drive.mu.Unlock()
-	next.Configured = d.mediumUnder(*d.entry.Load()).Configured
-	return d.saveMediumLocked(next)
+	next.Configured, next.CDROM = d.mediumUnder(*d.entry.Load()).Configured, d.optical()
+	if err := d.saveMediumLocked(next); err != nil {
+		return err
+	}
+	if !next.Empty {
+		d.log.WithField("path", d.wanted().Path).Info("medium inserted")
+	}
+	return nil
 }
 
 func (d *Disk) takeMediumOut(force bool) error {

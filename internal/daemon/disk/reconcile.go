@@ -223,7 +223,10 @@ func (d *Disk) wrap(entry config.Disk, store backing.Store) (backing.Store, erro
 }
 
 func checkKind(entry config.Disk, traits Traits, record state.Disk) error {
-	if (traits.Volatile || entry.Type == config.TypeCDROM) && record.HasStore {
+	if entry.Type == config.TypeCDROM && record.HasStore {
+		return errWasDisk
+	}
+	if traits.Volatile && record.HasStore {
 		return errors.New("it has been served from a real store, and hosts would take this one for the same disk; give it another name")
 	}
 	return nil

@@ -128,6 +128,9 @@ func (d *Disk) explain(now admin.DiskState, cause error) error {
 		fix = "resume with `srptd disk online %[1]s`"
 	case admin.DiskShrunk, admin.DiskDifferent:
 		fix = "put the right store back and run `srptd disk reopen %[1]s` or, if this one holds the disk's data, accept it with `srptd disk adopt %[1]s`"
+		if d.optical() {
+			fix = "when the file is whole, insert it again with `srptd disk insert %[1]s`"
+		}
 	case admin.DiskBadState:
 		fix = "then run `srptd disk reopen %[1]s`"
 	default:

@@ -11,6 +11,8 @@ const kindMedium kind = "medium"
 
 // Medium is what is in a CD-ROM drive or a removable disk, once a host or the operator has changed that.
 type Medium struct {
+	// CDROM tells a drive's record from a removable disk's. A drive has one from its first start.
+	CDROM bool `json:"cdrom,omitempty"`
 	// Configured is the path that a CD-ROM drive's table had then. Under any other, the record is out of date.
 	Configured string `json:"configured,omitempty"`
 	// ISO is the image in a CD-ROM drive, if it has one.
