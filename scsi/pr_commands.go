@@ -41,7 +41,7 @@ func reserveOut(parse func(*prdata.Out) sense.Data, action func(*reserve.Change,
 			return
 		}
 		t.changeReservations(func(c *reserve.Change) error {
-			c.Account.Key, c.Account.ActionKey = out.Request.Key, out.Request.ActionKey
+			c.Account.Key, c.Account.ActionKey = out.Key, out.ActionKey
 			return action(c, out.Request)
 		}, func(t *Task, err error) {
 			if problem := out.Blame(err); problem.Failed() {

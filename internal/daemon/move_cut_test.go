@@ -65,7 +65,7 @@ func TestDemotionDuringAMoveLeavesOneGoodCopy(t *testing.T) {
 			}
 			close(goOn)
 			a.must(<-demoted)
-			<-asked // Its answer depends on how far the move had come.
+			t.Log("the answer, which depends on how far the move had come:", <-asked)
 			a.unmount()
 
 			b.takeOver()

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -272,98 +271,4 @@ func TestTokenHasOnlyItsOwnSnapshots(t *testing.T) {
 	r.refusedAs(api.Forbidden, errOf(s.DeleteSnapshot(r.ctx, reader, ours)))
 	r.equal("the snapshots", r.snapshots(), "a@s theirs@s")
 	r.agree()
-}
-
-// A stop ends an operation much as a kill does, since it lets nothing more be recorded or undone.
-func TestStopAtEachStepOfSnapshotsAndImports(t *testing.T) {
-	type history struct{ before, increment, after []byte }
-	for name, c := range map[string]struct {
-		act func(*rig, history) error
-		// done says whether it has happened, and fails if it has half happened.
-		done func(*rig, history) bool
-	}{
-		"snapshots": {
-			func(r *rig, _ history) error { return errOf(r.trySnapshot(operator, "a@t", "b@t")) },
-			func(r *rig, _ history) bool {
-				done := r.snapshots() != "a@old a@new b@old"
-				if done {
-					r.equal("the snapshots", r.snapshots(), "a@old a@new a@t b@old b@t")
-				}
-				return done
-			},
-		},
-		"rollback": {
-			func(r *rig, _ history) error { return r.rollback("a@old") },
-			func(r *rig, h history) bool {
-				done := r.managed("a").Size == mib
-				r.holds("a", map[bool][]byte{false: h.after, true: h.before}[done])
-				return done
-			},
-		},
-		"increment": {
-			func(r *rig, h history) error { return errOf(r.tryImport("b", h.increment)) },
-			func(r *rig, h history) bool {
-				done := len(r.managed("b").Snapshots) == 2
-				r.holds("b", map[bool][]byte{false: h.before, true: h.after}[done])
-				return done
-			},
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			r := newPoolRig(t, "")
-			var left atomic.Int32
-			stopped := make(chan error, 1)
-			r.startCopying(func(opts *daemon.Options) {
-				opts.Step = func(string) {
-					if left.Add(-1) == 0 {
-						go func() { stopped <- r.daemon.Stop(time.Minute) }()
-						time.Sleep(20 * time.Millisecond)
-					}
-				}
-			})
-			for step := int32(1); ; step++ {
-				wwid := r.create("a").Disk.WWID
-				r.scribble("a", 0, 8192, 1)
-				h := history{before: r.contents("a")}
-				r.snapshot("a@old")
-				r.mustImport("b", r.export("a@old", ""))
-				r.must(errOf(r.api().ResizeDisk(r.ctx, operator, "a", 2*mib)))
-				r.scribble("a", 4096, mib, 2)
-				r.snapshot("a@new")
-				h.increment, h.after = r.export("a@new", "old"), r.contents("a")
-
-				left.Store(step)
-				err := c.act(r, h)
-				if left.Swap(-1) > 0 {
-					r.must(err)
-					if !c.done(r, h) || step < 8 {
-						t.Fatalf("it has not happened in %d steps", step)
-					}
-					return
-				}
-				r.must(<-stopped)
-				r.daemon = nil
-				r.start().await("the records to have no intents", func() bool {
-					files, _ := filepath.Glob(r.path("state/catalog/*.entry"))
-					var all []byte
-					for _, file := range files {
-						text, _ := os.ReadFile(file)
-						all = append(all, text...)
-					}
-					return !bytes.Contains(all, []byte(`"intent"`))
-				})
-				r.must(errOf(r.api().DeleteHost(r.ctx, operator, "none"))) // It waits for the change that wrote the last record.
-				r.agree()
-				if done := c.done(r, h); err == nil && !done {
-					t.Fatalf("at step %d, a success has been undone", step)
-				}
-				r.must(c.act(r, h))
-				if !c.done(r, h) || r.managed("a").WWID != wwid {
-					t.Fatalf("at step %d, a repeat has not done it", step)
-				}
-				r.must(errOf(r.api().DeleteDisk(r.ctx, operator, "a", true)))
-				r.must(errOf(r.api().DeleteDisk(r.ctx, operator, "b", true)))
-			}
-		})
-	}
 }

@@ -154,7 +154,7 @@ func (d *Disk) saveTray(open bool, done func(error)) {
 	go func() {
 		d.drive.mu.Lock()
 		defer d.drive.mu.Unlock()
-		m, err := d.mediumUnder(*d.entry.Load()), error(state.ErrUnclaimed)
+		m, err := d.mediumUnder(*d.entry.Load()), state.ErrUnclaimed
 		m.Open = open
 		if d.drive.dir != nil {
 			err = d.saveMediumLocked(m)

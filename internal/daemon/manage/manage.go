@@ -224,8 +224,8 @@ func (m *Manager) retire(ctx context.Context, k *disk.Disk) error {
 	return m.awaitStore(ctx, k.Name(), k.Retire)
 }
 
-// awaitStore runs a call that may hang on a disk's store, for at most storeWait. Stop waits for it all the same.
-func (m *Manager) awaitStore(ctx context.Context, name string, call func() error) error {
+// inTerm starts a call that may hang. Stop waits for it, even if the caller does not.
+func inTerm(ctx context.Context, call func() error) <-chan error {
 	result := make(chan error, 1)
 	run := func() { result <- call() }
 	if t, ok := ctx.Value(termKey{}).(*term); ok {
@@ -233,8 +233,13 @@ func (m *Manager) awaitStore(ctx context.Context, name string, call func() error
 	} else {
 		go run()
 	}
+	return result
+}
+
+// awaitStore runs a call that may hang on a disk's store, for at most storeWait.
+func (m *Manager) awaitStore(ctx context.Context, name string, call func() error) error {
 	select {
-	case err := <-result:
+	case err := <-inTerm(ctx, call):
 		return err
 	case <-time.After(storeWait):
 		return api.Unavailable.Errorf("the store of disk %s is not answering; check the storage, and repeat the command", name)

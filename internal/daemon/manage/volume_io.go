@@ -27,17 +27,10 @@ const (
 
 var errHung = errors.New("is not answering")
 
-// awaitIO runs a call that may hang on a disk's storage, for at most ioWait. Stop waits for it all the same.
+// awaitIO runs a call that may hang on a disk's storage, for at most ioWait.
 func awaitIO(ctx context.Context, disk string, call func() error) error {
-	result := make(chan error, 1)
-	run := func() { result <- call() }
-	if t, ok := ctx.Value(termKey{}).(*term); ok {
-		t.work.Go(run)
-	} else {
-		go run()
-	}
 	select {
-	case err := <-result:
+	case err := <-inTerm(ctx, call):
 		return err
 	case <-time.After(ioWait):
 		return codedError{&api.Error{Code: api.Unavailable, Message: fmt.Sprintf("the storage of disk %s %v; check it, and repeat the command", disk, errHung)}, errHung}
