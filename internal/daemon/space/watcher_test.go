@@ -36,6 +36,11 @@ func (f *fake) set(change func()) {
 	change()
 }
 
+func (f *fake) lookCount() (looks int) {
+	f.set(func() { looks = f.looks })
+	return looks
+}
+
 func (f *fake) fill(percent, promised int64) {
 	f.set(func() {
 		f.now = pool.Space{Allocated: percent << 30, Free: (100 - percent) << 30, Promised: promised << 30}
@@ -185,8 +190,8 @@ func TestAHungPoolHoldsUpNothing(t *testing.T) {
 		healthy.fill(95, 500)
 		s := r.after(time.Hour)
 		r.wantProblem(s, "for 59m48s", "figures are 1h0m0s old")
-		if s.Age != 3600 || s.Allocated != 10<<30 || hung.looks != 2 || !r.Status()[1].Low {
-			r.Errorf("after %d looks: %+v", hung.looks, r.Status())
+		if s.Age != 3600 || s.Allocated != 10<<30 || hung.lookCount() != 2 || !r.Status()[1].Low {
+			r.Errorf("after %d looks: %+v", hung.lookCount(), r.Status())
 		}
 
 		healthy.fill(20, 500)
@@ -223,8 +228,8 @@ func TestRefreshDoesNotTakeALookThatBeganBeforeIt(t *testing.T) {
 			callers.Go(func() { r.Refresh(r.Context()) })
 		}
 		callers.Wait()
-		if s := r.Status()[0]; s.Promised != 600<<30 || p.looks != 3 {
-			r.Errorf("after %d looks: %+v", p.looks, s)
+		if s := r.Status()[0]; s.Promised != 600<<30 || p.lookCount() != 3 {
+			r.Errorf("after %d looks: %+v", p.lookCount(), s)
 		}
 	})
 }
@@ -238,8 +243,8 @@ func TestASlowPoolIsAskedSeldom(t *testing.T) {
 			r.wantProblem(r.after(time.Second))
 		}
 		p.set(func() { p.delay = 0 })
-		if p.looks > 8 {
-			r.Errorf("%d looks in ten minutes", p.looks)
+		if looks := p.lookCount(); looks > 8 {
+			r.Errorf("%d looks in ten minutes", looks)
 		}
 		r.after(time.Minute)
 	})
@@ -257,8 +262,8 @@ func TestAPoolThatHasLeftIsForgotten(t *testing.T) {
 			r.Errorf("waited %s for the last look", waited)
 		}
 		time.Sleep(time.Minute)
-		if len(r.Status()) != 0 || p.looks != 2 {
-			r.Errorf("after %d looks: %+v", p.looks, r.Status())
+		if len(r.Status()) != 0 || p.lookCount() != 2 {
+			r.Errorf("after %d looks: %+v", p.lookCount(), r.Status())
 		}
 		r.wantLog()
 	})
