@@ -115,7 +115,8 @@ func (s *traveler) move(t *testing.T, from, to place) {
 		t.Fatalf("in %s the disk does not hold what was written", to.name)
 	}
 	lab.Contains(t, lab.Run(t, "sg_persist", "-n", "--in", "--read-reservation", s.disk.Generic), "Key=0xabc", "Write Exclusive")
-	if left, made := from.volumes(t), to.volumes(t); len(left) != 0 || len(made) != 1 {
-		t.Errorf("%s still has %v, and %s has %v", from.name, left, to.name, made)
+	lab.Eventually(t, "the old volume in "+from.name+" to be deleted", func() bool { return len(from.volumes(t)) == 0 })
+	if made := to.volumes(t); len(made) != 1 {
+		t.Errorf("%s has %v", to.name, made)
 	}
 }
