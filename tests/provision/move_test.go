@@ -46,6 +46,7 @@ func TestMoveLeavesAPoolItsLastRoom(t *testing.T) {
 const (
 	modelStart, modelSize = 16 * lab.MiB, 2 * lab.MiB
 	longestMovePause      = time.Second
+	longestMove           = 90 * time.Second
 )
 
 // traveler is a disk that a host uses and has reserved.
@@ -90,7 +91,10 @@ func (s *traveler) move(t *testing.T, from, to place) {
 
 	command := lab.Start(t, nil, "srptd", "disk", "move", "d", "--pool", to.name, "--socket", s.Socket)
 	var pause time.Duration
-	for last := time.Now(); command.Running(); last = time.Now() {
+	for last, began := time.Now(), time.Now(); command.Running(); last = time.Now() {
+		if last.Sub(began) > longestMove {
+			t.Fatalf("the move from %s to %s does not end:\n%s\n%s", from.name, to.name, s.run(t, "disk show d"), lab.Run(t, "ps", "-eo", "pid,stat,time,wchan:24,comm", "--sort=-time"))
+		}
 		offset := int(s.random.Uint64() % (modelSize / 4096) * 4096)
 		block := s.model[offset:][:4096]
 		_, _ = s.random.Read(block) // It never fails.
