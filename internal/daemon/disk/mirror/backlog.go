@@ -132,20 +132,24 @@ func (b *backlog) add(c change, a answer) (putOff bool, err error) {
 		a.due -= allowance
 	}
 	a.due = min(a.due, before+2*c.cost())
-	if a.due <= b.finished || b.stalled() {
+	if a.due <= b.finished || b.stopped() {
 		return false, nil
 	}
 	b.answers = append(b.answers, a)
 	return true, nil
 }
 
+// Many stores stall now and then, as ZFS does for each commit. Hosts are then only slowed, since at
+// their full speed they would add more than is ever copied. They do not wait for one that has stopped.
 func (b *backlog) stalled() bool { return time.Since(b.advanced) > longestGap }
+func (b *backlog) stopped() bool { return time.Since(b.advanced) > longestDelay }
 
 // hurry gives the answers that have waited too long.
 func (b *backlog) hurry() {
 	b.mu.Lock()
 	b.unlockAndAnswer(func(a answer) bool {
-		return b.stalled() || time.Since(b.answered) > longestGap || time.Since(a.since) > longestDelay
+		waited := time.Since(a.since)
+		return b.stalled() && waited > longestGap || time.Since(b.answered) > longestGap || waited > longestDelay
 	})
 }
 

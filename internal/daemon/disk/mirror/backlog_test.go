@@ -37,3 +37,29 @@ func TestAnswersAreGivenWithoutTheLock(t *testing.T) {
 		})
 	}
 }
+
+func TestHostsAreSlowedByAStallAndNotByAStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := &backlog{horizon: piece, tight: true}
+		b.init(t.Context())
+		answered := make(chan struct{}, 1)
+		queue := backing.NewQueue(backing.QueueOptions{NoRing: true, Wake: func() { answered <- struct{}{} }})
+		write := func() time.Duration {
+			began := time.Now()
+			if putOff, _ := b.add(change{span{0, 512}, backing.OpWrite}, answer{queue: queue, request: &backing.Request{Done: func() {}}}); putOff {
+				<-answered
+				queue.Poll()
+			}
+			return time.Since(began)
+		}
+		for range 10 {
+			if took := write(); took < longestGap || took > 2*longestGap {
+				t.Fatalf("during a stall a write takes %s", took)
+			}
+		}
+		time.Sleep(longestDelay)
+		if took := write(); took != 0 {
+			t.Errorf("after a stop a write takes %s", took)
+		}
+	})
+}
