@@ -111,8 +111,9 @@ func (s *target) image(t *testing.T, p place) {
 	lab.Run(t, "qemu-img", "convert", "-f", "raw", "-O", "qcow2", raw, raw+".qcow2")
 	s.run(t, "disk import vm --pool "+p.name+" "+raw+".qcow2")
 	wwid := s.shown(t, "vm").WWID
-	back := strings.Split(s.run(t, "disk forget vm"), "`")[1]
-	s.run(t, strings.TrimPrefix(back, "srptd "))
+	if said := s.run(t, "disk forget vm"); !strings.Contains(said, "still lists it") { // as a Ceph pool does
+		s.run(t, strings.TrimPrefix(strings.Split(said, "`")[1], "srptd "))
+	}
 	if now := s.shown(t, "vm").WWID; now != wwid {
 		t.Errorf("the disk was %s, and has come back as %s", wwid, now)
 	}
