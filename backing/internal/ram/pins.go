@@ -73,10 +73,10 @@ func (m *Memory) Free() error {
 	p.dropping++
 	pinned, disowned := p.spans, p.disowned
 	p.mu.Unlock()
-	_ = unix.Close(m.fd) // The mapping keeps the pages.
 	if len(pinned) > 0 && !disowned {
 		m.dropAround(pinned, span{0, int64(len(m.data))}, func(span) {})
 	}
+	_ = unix.Close(m.fd) // The mapping keeps the pages.
 	if m.endDropping() {
 		return m.unmap()
 	}
@@ -115,8 +115,9 @@ func (m *Memory) endDropping() (unpinned bool) {
 // dropAround frees the pages that are not pinned, and calls kept for the others.
 func (m *Memory) dropAround(pinned []span, pages span, kept func(span)) {
 	free := func(s span) {
-		if s.start < s.end && unix.Madvise(m.data[s.start:s.end], unix.MADV_REMOVE) != nil {
-			kept(s) // Locked pages cannot be dropped.
+		// MADV_REMOVE would do the same, but QEMU's user mode reports success without doing it.
+		if s.start < s.end && unix.Fallocate(m.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, s.start, s.end-s.start) != nil {
+			kept(s)
 		}
 	}
 	for _, pin := range pinned {
