@@ -136,7 +136,11 @@ func (d *directory) rename(ctx context.Context, from, to string) error {
 		if err := os.Rename(from, to); err != nil {
 			return err
 		}
-		return syncPath(filepath.Dir(to))
+		if err := syncPath(filepath.Dir(to)); err != nil {
+			// It must not pass for a refusal, such as that of a full pool, after which nothing has changed.
+			return fmt.Errorf("%w: the new name may not last: %s", ErrUnfinished, err.Error())
+		}
+		return nil
 	})
 }
 
