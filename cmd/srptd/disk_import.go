@@ -28,7 +28,7 @@ func newDiskImportCommand(daemon connector) *cobra.Command {
 	flags.StringVar(&request.Pool, "pool", "", "make a new disk in this `POOL`")
 	flags.StringVar(&request.Format, "format", "", "the image's `FORMAT`: raw, qcow2, vhdx or vmdk (default by its first bytes)")
 	flags.BoolVar(&request.Unchecked, "unchecked", false, "accept a stream without a checksum, as rbd export-diff writes")
-	flags.IntVar(&request.BlockSize, "block-size", 0, "a new disk's block size in `BYTES`: 512 or 4096")
+	flags.IntVar(&request.BlockSize, "block-size", 0, "a new disk's block size in `BYTES`: 512 or 4096; a backup has its own")
 	return managing(cmd, daemon, (*screen).diskOutcome, func(ctx context.Context, c *rest.Client, args []string) (none api.DiskOutcome, err error) {
 		request.Name = args[0]
 		source := os.Stdin

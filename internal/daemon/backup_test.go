@@ -63,6 +63,23 @@ func TestIncrementsChain(t *testing.T) {
 	}
 }
 
+func TestBackupCarriesTheBlockSize(t *testing.T) {
+	r := newPoolRig(t, "").startCopying()
+	r.must(errOf(r.api().CreateDisk(r.ctx, operator, api.CreateDisk{Name: "large", Pool: "p", Size: mib, BlockSize: 4096})))
+	r.create("small")
+	r.snapshot("large@s", "small@s")
+	for i, c := range []struct {
+		origin                string
+		asked, want, warnings int
+	}{{"large", 0, 4096, 0}, {"large", 4096, 4096, 0}, {"large", 512, 512, 1}, {"small", 0, 512, 0}, {"copy0", 0, 4096, 0}} {
+		request := api.Import{Name: fmt.Sprint("copy", i), Pool: "p", BlockSize: c.asked}
+		got, err := r.api().Import(r.ctx, operator, request, bytes.NewReader(r.export(c.origin+"@s", "")))
+		if err != nil || got.Disk.BlockSize != c.want || len(got.Warnings) != c.warnings {
+			t.Errorf("%+v: got %+v, %v", c, got, err)
+		}
+	}
+}
+
 // withCopy makes a@old, its copy b@old, and a@new. It returns the stream between them.
 func (r *rig) withCopy() (increment []byte) {
 	r.Helper()

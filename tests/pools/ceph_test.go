@@ -113,7 +113,7 @@ func TestCeph(t *testing.T) {
 		var out bytes.Buffer
 		wantError(t, pool.WithDiff(t.Context(), s, snapshot, "", func(d stream.Diff) error {
 			must(t, s.DeleteSnapshot(t.Context(), snapshot))
-			return stream.Write(t.Context(), &out, named(""), named(snapshot.Snapshot), d)
+			return stream.Write(t.Context(), &out, named(""), named(snapshot.Snapshot), 512, d)
 		}), pool.ErrNotFound)
 		_, err := stream.Verify(t.Context(), &out, stream.Limits{AllowNoTrailer: true})
 		wantError(t, err, stream.ErrDamaged)

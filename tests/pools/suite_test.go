@@ -161,7 +161,7 @@ func (s *subject) exports(t *testing.T) (id pool.ID, exports []export) {
 			if s.listsChanges && changed == 4*kib && listed > mib {
 				t.Errorf("the pool lists %v for a change of 4 KiB", d.Extents)
 			}
-			return stream.Write(ctx, &out, named(since), named(snapshot), d)
+			return stream.Write(ctx, &out, named(since), named(snapshot), 512, d)
 		}))
 		if out.Len() < changed || out.Len() > changed+kib {
 			t.Errorf("a stream has %d bytes for a change of %d", out.Len(), changed)

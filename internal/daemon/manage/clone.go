@@ -9,7 +9,6 @@ import (
 	"github.com/srptd/srptd/config"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon/catalog"
-	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/daemon/stream"
 )
 
@@ -70,15 +69,11 @@ func (m *Manager) clone(ctx context.Context, by api.Caller, d catalog.Disk, requ
 
 // planClone fills in the record of a clone of the snapshot that is read.
 func (m *Manager) planClone(ctx context.Context, by api.Caller, d *catalog.Disk, request api.CreateDisk, r *reading) (p *openPool, err error) {
-	c, err := m.target.Catalog()
+	block, err := m.blockSizeOf(r.disk)
 	if err != nil {
 		return nil, err
 	}
-	origin, _, err := c.Dir().Lookup(state.NameKey(r.disk.Name))
-	if err != nil {
-		return nil, err
-	}
-	s, block := r.snapshots[0], cmp.Or(r.disk.BlockSize, origin.BlockSize)
+	s := r.snapshots[0]
 	switch {
 	case d.BlockSize != 0 && d.BlockSize != block:
 		return nil, api.Invalid.Errorf("a clone has the %d-byte blocks of its origin, since partitions and file systems count in them", block)

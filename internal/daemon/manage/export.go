@@ -60,7 +60,8 @@ func (m *Manager) export(ctx context.Context, r *reading, to io.Writer) error {
 	if since == s || inOrder && slices.Index(r.disk.Snapshots, since) > slices.Index(r.disk.Snapshots, s) {
 		return api.Invalid.Errorf("--since needs a snapshot that is older than %s@%s, and %s is not", r.disk.Name, s.Name, since.Name)
 	}
+	block, _ := m.blockSizeOf(r.disk) // A damaged record must not stand in the way of a backup.
 	return m.withDiff(ctx, r.disk, s, since, func(diff stream.Diff) error {
-		return stream.Write(ctx, to, stream.Snapshot{Name: since.Name, ID: since.ID}, stream.Snapshot{Name: s.Name, ID: s.ID}, diff)
+		return stream.Write(ctx, to, stream.Snapshot{Name: since.Name, ID: since.ID}, stream.Snapshot{Name: s.Name, ID: s.ID}, block, diff)
 	})
 }

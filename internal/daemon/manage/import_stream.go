@@ -140,14 +140,18 @@ func (i *importer) restore(ctx context.Context, in *stream.Incoming) (api.Outcom
 			return nil, err
 		}
 		d.Seed = catalog.Seed{Name: v.To.Name, ID: s.ID}
+		d.BlockSize = cmp.Or(d.BlockSize, v.BlockSize)
+		if v.BlockSize != 0 && d.BlockSize != v.BlockSize {
+			warnings = []string{fmt.Sprintf("the original had %d-byte blocks, so hosts may not find its partitions and file systems; to keep those blocks, import it without --block-size", v.BlockSize)}
+		}
 		switch err := i.snapshotIdle(ctx, *d, s); {
 		case errors.Is(err, pool.ErrUnsupported):
-			return []string{fmt.Sprintf("it has no snapshot, so no incremental stream can follow: %v", err)}, nil
+			return append(warnings, fmt.Sprintf("it has no snapshot, so no incremental stream can follow: %v", err)), nil
 		case err != nil:
 			return nil, err
 		}
 		d.Snapshots = []catalog.Snapshot{s}
-		return nil, nil
+		return warnings, nil
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon/catalog"
 	"github.com/srptd/srptd/internal/daemon/pool"
+	"github.com/srptd/srptd/internal/daemon/state"
 	"github.com/srptd/srptd/internal/daemon/stream"
 )
 
@@ -72,6 +73,19 @@ func (m *Manager) checkUnread(d catalog.Disk, snapshots ...catalog.Snapshot) err
 
 func (r *reading) refusal(s catalog.Snapshot) error {
 	return api.Conflict.Errorf("the snapshot %s@%s is %s; try again when that has ended", r.disk.Name, s.Name, r.doing)
+}
+
+// blockSizeOf returns what hosts have been told of a disk, also of one that is not open.
+func (m *Manager) blockSizeOf(d catalog.Disk) (int, error) {
+	if d.BlockSize != 0 {
+		return d.BlockSize, nil
+	}
+	c, err := m.target.Catalog()
+	if err != nil {
+		return 0, err
+	}
+	known, _, err := c.Dir().Lookup(state.NameKey(d.Name))
+	return known.BlockSize, err
 }
 
 // withDiff is pool.WithDiff for a disk's snapshots. since may be zero.

@@ -47,7 +47,7 @@ func Verify(ctx context.Context, r io.Reader, limits Limits) (*Verified, error) 
 // Sum returns the SHA-256 of the whole stream.
 func (v *Verified) Sum() [sha256.Size]byte { return v.sum }
 
-// Incoming is a stream of which only the header has been read. That is not verified yet, and lacks the IDs.
+// Incoming is a stream of which only the header has been read. That is not verified yet, and lacks the IDs and the block size.
 type Incoming struct {
 	Header
 	d      *decoder
@@ -263,12 +263,15 @@ func (d *decoder) trailer() {
 	}
 	d.seen.From.ID = d.text()
 	d.seen.To.ID = d.text()
+	d.seen.BlockSize = int(d.uint32())
 	want := d.sum.Sum(nil)
 	switch {
 	case !bytes.Equal(d.take(sha256.Size), want):
 		d.damaged("its checksum is wrong")
 	case d.seen.To.ID == "" || (d.seen.From.ID == "") != (d.seen.From.Name == ""):
 		d.damaged("its trailer and its header name different snapshots")
+	case !isBlockSize(d.seen.BlockSize):
+		d.damaged(fmt.Sprintf("its disk has %d-byte blocks", d.seen.BlockSize))
 	case !d.atEnd():
 		d.damaged("more follows its trailer")
 	}

@@ -10,12 +10,13 @@
 //	'z' offset:64 length:64     zeros
 //	'e'                         the end
 //
-// That format has no checksum, and names can be used again. So a trailer follows the end
-// record, where "rbd import-diff" has stopped reading:
+// That format has no checksum and no block size, and names can be used again. So a trailer follows
+// the end record, where "rbd import-diff" has stopped reading:
 //
 //	"srptd trailer\n" version:32
 //	text                        the ID of the base snapshot; empty in a whole stream
 //	text                        the ID of the snapshot
+//	block:32                    the disk's block size: 512, 4096, or 0 if it is not known
 //	32 bytes                    SHA-256 of every byte before these, from "rbd diff" on
 //
 // The checksum finds damage. It does not show who wrote the stream.
@@ -70,7 +71,11 @@ type Header struct {
 	From Snapshot // zero in a whole stream
 	To   Snapshot
 	Size int64 // of the disk at To, in bytes
+	// BlockSize is what the disk's partitions and file systems count in. It is 0 if the stream does not say.
+	BlockSize int
 }
+
+func isBlockSize(n int) bool { return n == 0 || n == 512 || n == 4096 }
 
 // Whole reports whether the stream starts from a blank disk.
 func (h Header) Whole() bool { return h.From == Snapshot{} }

@@ -45,7 +45,7 @@ func all(image []byte) Diff {
 
 func encode(t rapid.TB, from, to Snapshot, diff Diff) []byte {
 	var out bytes.Buffer
-	if err := Write(context.Background(), &out, from, to, diff); err != nil {
+	if err := Write(context.Background(), &out, from, to, 4096, diff); err != nil {
 		t.Fatal(err)
 	}
 	return out.Bytes()
@@ -87,7 +87,7 @@ func TestAppliedStreamEqualsItsSource(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if want := (Header{from, tuesday, int64(len(image))}); v.Header != want || !v.HasTrailer {
+		if want := (Header{from, tuesday, int64(len(image)), 4096}); v.Header != want || !v.HasTrailer {
 			t.Fatalf("got %+v, want %+v", v, want)
 		}
 		if err := v.Apply(t.Context(), bytes.NewReader(stream), target, from); err != nil || !bytes.Equal(target, image) {
@@ -138,7 +138,7 @@ func small(t rapid.TB) []byte {
 func TestLayout(t *testing.T) {
 	want := "rbd diff v1\nf\x06\x00\x00\x00mondayt\x07\x00\x00\x00tuesdays" + le(2*chunk) +
 		"w" + le(0, 5) + "hello" + "z" + le(block, 2*chunk-block) + "e" +
-		"srptd trailer\n\x01\x00\x00\x00\x03\x00\x00\x00id1\x03\x00\x00\x00id2"
+		"srptd trailer\n\x01\x00\x00\x00\x03\x00\x00\x00id1\x03\x00\x00\x00id2\x00\x10\x00\x00"
 	sum := sha256.Sum256([]byte(want))
 	if got := string(small(t)); got != want+string(sum[:]) {
 		t.Errorf("got  %q\nwant %q and its checksum", got, want)
@@ -191,6 +191,9 @@ func TestBadStreamsAreNamed(t *testing.T) {
 	cases := maps.Clone(badStreams)
 	cases[banner+"s"+le(8)+strings.Repeat("z"+le(0, 0), 70000)] = "too many records"
 	cases[string(encode(t, Snapshot{}, monday, all(nil)))+"x"] = "more follows"
+	odd := banner + "t\x01\x00\x00\x00as" + le(8) + "e" + trailerBanner + "\x01\x00\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00i\x08\x02\x00\x00"
+	sum := sha256.Sum256([]byte(odd))
+	cases[odd+string(sum[:])] = "520-byte blocks"
 	for stream, want := range cases {
 		_, err := verify([]byte(stream), Limits{MaxSize: 1 << 20, AllowNoTrailer: true})
 		if err == nil || !strings.Contains(err.Error(), want) {
@@ -234,12 +237,12 @@ func (s shortImage) Size() int64 { return s.Reader.Size() + 1 }
 
 func TestFailuresAreNotHidden(t *testing.T) {
 	short := Diff{Data: shortImage{bytes.NewReader([]byte("abc"))}, Extents: []Extent{{0, 4}}}
-	if err := Write(t.Context(), io.Discard, monday, tuesday, short); !errors.Is(err, io.ErrUnexpectedEOF) {
+	if err := Write(t.Context(), io.Discard, monday, tuesday, 512, short); !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("an image that ends before its size: %v", err)
 	}
 	r, w := io.Pipe()
 	r.Close()
-	if err := Write(t.Context(), w, monday, tuesday, all([]byte("abc"))); !errors.Is(err, io.ErrClosedPipe) {
+	if err := Write(t.Context(), w, monday, tuesday, 512, all([]byte("abc"))); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("a closed pipe: %v", err)
 	}
 	broken := errors.New("broken")

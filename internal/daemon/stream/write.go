@@ -17,8 +17,11 @@ const maxZeros = 1 << 30
 // Write writes the stream that leads from one snapshot to another. If from is zero it is
 // a whole stream, which leaves out all zeros, and diff.Base is not used.
 // What it has written before an error has no trailer, so Verify refuses it.
-func Write(ctx context.Context, w io.Writer, from, to Snapshot, diff Diff) error {
-	header := Header{From: from, To: to, Size: diff.Data.Size()}
+func Write(ctx context.Context, w io.Writer, from, to Snapshot, blockSize int, diff Diff) error {
+	header := Header{From: from, To: to, Size: diff.Data.Size(), BlockSize: blockSize}
+	if !isBlockSize(blockSize) {
+		return fmt.Errorf("a stream's disk cannot have %d-byte blocks", blockSize)
+	}
 	if err := to.check(); err != nil {
 		return err
 	}
@@ -106,7 +109,7 @@ func (e *encoder) finish(h Header) error {
 		return err
 	}
 	end := binary.LittleEndian.AppendUint32(append([]byte{byte(tagEnd)}, trailerBanner...), trailerVersion)
-	e.put(appendText(appendText(end, h.From.ID), h.To.ID))
+	e.put(binary.LittleEndian.AppendUint32(appendText(appendText(end, h.From.ID), h.To.ID), uint32(h.BlockSize)))
 	e.put(e.sum.Sum(nil))
 	return e.out.Flush()
 }
