@@ -4,6 +4,7 @@ package upgrade
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
 	"os"
@@ -39,6 +40,8 @@ type site struct {
 	// refused is a disk that the next start must not serve. edit is made to each configuration.
 	refused string
 	edit    *strings.Replacer
+	// tables replace the [[disk]] table of a disk. One that has no such table is not mapped by the file either.
+	tables map[string]string
 }
 
 // offline is the disk that the first run takes offline. It has LUN 0.
@@ -90,7 +93,11 @@ func (s *site) start(r release, disks ...string) {
 	s.Helper()
 	text, luns := s.cephKeys(1), []string{}
 	for lun, name := range disks {
-		text, luns = text+s.diskTable(name), append(luns, fmt.Sprintf("%d = %q", lun, name))
+		table := cmp.Or(s.tables[name], s.diskTable(name))
+		text += table
+		if strings.HasPrefix(table, "[[disk]]") {
+			luns = append(luns, fmt.Sprintf("%d = %q", lun, name))
+		}
 	}
 	text += fmt.Sprintf("[[host]]\nname = 'db1'\nallow = [%q]\nluns = { %s }\n", lab.IPv4, strings.Join(luns, ", "))
 	text += fmt.Sprintf("[[host]]\nname = 'banned'\nallow = [%q]\nluns = { 0 = 'file' }\n", lab.IPv6)
@@ -279,6 +286,7 @@ func TestUpgradeAndGoBack(t *testing.T) {
 	h.stop()
 
 	s.goBackAfterAMove(released, today)
+	s.goBackWithAManagedDisk(released, today)
 }
 
 // goBackAfterAMove requires that the released srptd serves a moved disk from its new place, or not at all.
