@@ -68,6 +68,7 @@ func tour(t *testing.T, home place, others ...place) {
 	lab.Run(t, "sg_persist", "-n", "--out", "--reserve", "--param-rk=0xabc", "--prout-type=1", s.disk.Generic)
 	identity := lab.Run(t, "sg_vpd", "--page=di_lu", s.disk.Generic)
 
+	s.stay(t, home)
 	for _, other := range others {
 		s.move(t, home, other)
 		s.move(t, other, home)
@@ -79,8 +80,9 @@ func tour(t *testing.T, home place, others ...place) {
 	s.run(t, "disk delete d")
 }
 
-// move runs the command under fio, and under writes that are all checked afterwards.
-func (s *traveler) move(t *testing.T, from, to place) {
+// underLoad runs fio, and writes that the model remembers, from before begin until its result reports the end.
+// It returns the longest that one I/O has waited.
+func (s *traveler) underLoad(t *testing.T, begin func() (running func() bool)) (pause time.Duration) {
 	t.Helper()
 	fio := lab.StartFio(t, slices.Concat(lab.VerifyFlags, []string{
 		lab.TimeEachIO, "--name=load", "--filename=" + s.disk.Block, "--size=16m", "--bssplit=4k/80:64k/20", "--iodepth=8",
@@ -89,11 +91,10 @@ func (s *traveler) move(t *testing.T, from, to place) {
 	before := s.disk.Completed(t)
 	lab.Eventually(t, "fio to write", func() bool { return s.disk.Completed(t) > before+64 })
 
-	command := lab.Start(t, nil, "srptd", "disk", "move", "d", "--pool", to.name, "--socket", s.Socket)
-	var pause time.Duration
-	for last, began := time.Now(), time.Now(); command.Running(); last = time.Now() {
+	running := begin()
+	for last, began := time.Now(), time.Now(); running(); last = time.Now() {
 		if last.Sub(began) > longestMove {
-			t.Fatalf("the move from %s to %s does not end:\n%s\n%s", from.name, to.name, s.run(t, "disk show d"), lab.Run(t, "ps", "-eo", "pid,stat,time,wchan:24,comm", "--sort=-time"))
+			t.Fatalf("the move does not end:\n%s\n%s", s.run(t, "disk show d"), lab.Run(t, "ps", "-eo", "pid,stat,time,wchan:24,comm", "--sort=-time"))
 		}
 		offset := int(s.random.Uint64() % (modelSize / 4096) * 4096)
 		block := s.model[offset:][:4096]
@@ -101,16 +102,39 @@ func (s *traveler) move(t *testing.T, from, to place) {
 		lab.Must(t, s.disk.WriteAt(block, modelStart+int64(offset)))
 		pause = max(pause, time.Since(last))
 	}
+	before = s.disk.Completed(t)
+	lab.Eventually(t, "fio to verify what it wrote last", func() bool { return s.disk.Completed(t) > before+256 })
+	job := fio.Interrupt(t)[0]
+	if job.Read.Bytes == 0 {
+		t.Error("fio has verified nothing")
+	}
+	return max(pause, job.Write.Latency.Max, job.Read.Latency.Max)
+}
+
+// stay logs how long the pool itself keeps the same load waiting, for comparison.
+func (s *traveler) stay(t *testing.T, in place) {
+	t.Helper()
+	pause := s.underLoad(t, func() func() bool {
+		end := time.Now().Add(12 * time.Second) // ZFS commits twice in that time.
+		return func() bool { return time.Now().Before(end) }
+	})
+	t.Logf("in %s, with no move: the longest pause was %s", in.name, pause.Round(time.Millisecond))
+}
+
+// move runs the command under load, and checks all that was written.
+func (s *traveler) move(t *testing.T, from, to place) {
+	t.Helper()
+	var command *lab.Process
+	pause := s.underLoad(t, func() func() bool {
+		command = lab.Start(t, nil, "srptd", "disk", "move", "d", "--pool", to.name, "--socket", s.Socket)
+		return command.Running
+	})
 	if status := command.Wait(t); status != 0 || !strings.Contains(command.Stdout(), "has moved to "+to.name) {
 		t.Fatalf("the move from %s to %s: status %d\n%s%s", from.name, to.name, status, command.Stdout(), command.Stderr())
 	}
-	before = s.disk.Completed(t)
-	lab.Eventually(t, "fio to verify what it wrote during the switch", func() bool { return s.disk.Completed(t) > before+256 })
-	job := fio.Interrupt(t)[0]
-	pause = max(pause, job.Write.Latency.Max, job.Read.Latency.Max)
-	t.Logf("from %s to %s: the longest pause was %s; fio verified %d KiB", from.name, to.name, pause.Round(time.Millisecond), job.Read.Bytes>>10)
-	if pause > longestMovePause || job.Read.Bytes == 0 {
-		t.Errorf("want some verified, and no pause over %s", longestMovePause)
+	t.Logf("from %s to %s: the longest pause was %s", from.name, to.name, pause.Round(time.Millisecond))
+	if pause > longestMovePause {
+		t.Errorf("want no pause over %s", longestMovePause)
 	}
 
 	got := make([]byte, 2*modelSize)
