@@ -16,6 +16,7 @@ import (
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon"
+	"github.com/srptd/srptd/internal/testing/self"
 )
 
 // killedOperations act on what furnish makes. Moves have TestMoveKilledAtEachStep.
@@ -135,7 +136,8 @@ func TestOperationsKilledAtEachStep(t *testing.T) {
 					wwids = r.furnish()
 				}
 				r.stop()
-				victim := exec.CommandContext(r.ctx, os.Args[0], "-test.run=^TestOperationVictim$")
+				words := self.Command("-test.run=^TestOperationVictim$")
+				victim := exec.CommandContext(r.ctx, words[0], words[1:]...)
 				victim.Env = append(os.Environ(), "SRPTD_TEST_VICTIM_DIR="+r.dir, "SRPTD_TEST_VICTIM_CASE="+name, fmt.Sprint("SRPTD_TEST_VICTIM_STEP=", step))
 				output, _ := victim.Output()
 				_, where, killed := strings.Cut(string(output), "killed before:")

@@ -14,6 +14,7 @@ import (
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon"
+	"github.com/srptd/srptd/internal/testing/self"
 )
 
 const secondPool = "[[pool]]\nname = 'q'\npath = '$D/q'\n"
@@ -258,7 +259,8 @@ func TestMoveKilledAtEachStep(t *testing.T) {
 			var outcomes string
 			for step, killed := 1, true; killed; step++ {
 				r.stop()
-				victim := exec.CommandContext(r.ctx, os.Args[0], "-test.run=^TestMoveVictim$")
+				words := self.Command("-test.run=^TestMoveVictim$")
+				victim := exec.CommandContext(r.ctx, words[0], words[1:]...)
 				victim.Env = append(os.Environ(), "SRPTD_TEST_VICTIM_DIR="+r.dir, "SRPTD_TEST_VICTIM_CASE="+name, fmt.Sprint("SRPTD_TEST_VICTIM_STEP=", step))
 				output, err := victim.CombinedOutput()
 				killed = err != nil
