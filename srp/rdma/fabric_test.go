@@ -4,6 +4,7 @@ package rdma_test
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"reflect"
@@ -174,6 +175,8 @@ func TestLastDeviceReturns(t *testing.T) {
 	for range 2 {
 		wantServed(t, s, rxe)
 		s.remove(t, lab.Device, func() {})
+		// The device may report its loss before the fabric has looked again.
+		lab.Eventually(t, "the fabric to miss the device", func() bool { return strings.Contains(fmt.Sprint(s.Err()), "no usable RDMA device") })
 		wantNotReady(t, s.Err(), "no usable RDMA device")
 		lab.Run(t, "rdma", "link", "add", lab.Device, "type", "rxe", "netdev", lab.Link)
 		s.awaitEndpoint(t, at(lab.IPv4, 5555), true)
