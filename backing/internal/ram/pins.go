@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/srptd/srptd/backing/internal/sys"
 )
 
 // span is the bytes from start up to end.
@@ -116,7 +118,7 @@ func (m *Memory) endDropping() (unpinned bool) {
 func (m *Memory) dropAround(pinned []span, pages span, kept func(span)) {
 	free := func(s span) {
 		// MADV_REMOVE would do the same, but QEMU's user mode reports success without doing it.
-		if s.start < s.end && unix.Fallocate(m.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, s.start, s.end-s.start) != nil {
+		if s.start < s.end && sys.Fallocate(m.fd, unix.FALLOC_FL_PUNCH_HOLE, s.start, s.end-s.start) != nil {
 			kept(s)
 		}
 	}
