@@ -19,6 +19,14 @@ import (
 	"github.com/srptd/srptd/internal/testing/self"
 )
 
+// victim returns a command that runs the named case of a test on the rig's directory, and kills itself at a step.
+func (r *rig) victim(test, name string, step int) *exec.Cmd {
+	words := self.Command("-test.run=^" + test + "$")
+	victim := exec.CommandContext(r.ctx, words[0], words[1:]...)
+	victim.Env = append(os.Environ(), "SRPTD_TEST_VICTIM_DIR="+r.dir, "SRPTD_TEST_VICTIM_CASE="+name, fmt.Sprint("SRPTD_TEST_VICTIM_STEP=", step))
+	return victim
+}
+
 // killedOperations act on what furnish makes. Moves have TestMoveKilledAtEachStep.
 var killedOperations = map[string]func(*rig) error{
 	"create": func(r *rig) error {
@@ -136,9 +144,7 @@ func TestOperationsKilledAtEachStep(t *testing.T) {
 					wwids = r.furnish()
 				}
 				r.stop()
-				words := self.Command("-test.run=^TestOperationVictim$")
-				victim := exec.CommandContext(r.ctx, words[0], words[1:]...)
-				victim.Env = append(os.Environ(), "SRPTD_TEST_VICTIM_DIR="+r.dir, "SRPTD_TEST_VICTIM_CASE="+name, fmt.Sprint("SRPTD_TEST_VICTIM_STEP=", step))
+				victim := r.victim("TestOperationVictim", name, step)
 				output, _ := victim.Output()
 				_, where, killed := strings.Cut(string(output), "killed before:")
 				if !killed {

@@ -3,7 +3,6 @@ package daemon_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"github.com/srptd/srptd/internal/admin"
 	"github.com/srptd/srptd/internal/api"
 	"github.com/srptd/srptd/internal/daemon"
-	"github.com/srptd/srptd/internal/testing/self"
 )
 
 const secondPool = "[[pool]]\nname = 'q'\npath = '$D/q'\n"
@@ -259,9 +257,7 @@ func TestMoveKilledAtEachStep(t *testing.T) {
 			var outcomes string
 			for step, killed := 1, true; killed; step++ {
 				r.stop()
-				words := self.Command("-test.run=^TestMoveVictim$")
-				victim := exec.CommandContext(r.ctx, words[0], words[1:]...)
-				victim.Env = append(os.Environ(), "SRPTD_TEST_VICTIM_DIR="+r.dir, "SRPTD_TEST_VICTIM_CASE="+name, fmt.Sprint("SRPTD_TEST_VICTIM_STEP=", step))
+				victim := r.victim("TestMoveVictim", name, step)
 				output, err := victim.CombinedOutput()
 				killed = err != nil
 				if killed && victim.ProcessState.Exited() {
